@@ -1,0 +1,88 @@
+"""Where arrays live and in which precision: one body of code serves NumPy and JAX."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or tracer, or a number."""
+
+PyTree: TypeAlias = Any
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Names load on first use, so this module may be imported in the middle of a trace.
+with jax.core.eval_context():
+    _OUTSIDE_TRANSFORMS = get_opaque_trace_state()
+
+
+def tracing() -> bool:
+    """Whether this code is running under `jit`, `vmap`, `grad` or another transform."""
+    return get_opaque_trace_state() != _OUTSIDE_TRANSFORMS
+
+
+def namespace(*arrays: Array) -> Any:
+    """`jax.numpy` under a transform or for JAX arrays, else `numpy`."""
+    return jnp if tracing() or any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def as_floats(values: Array) -> Array:
+    """An array of floats. Integers and Python numbers take the widest precision at hand."""
+    array = namespace(values).asarray(values)
+    return array if array.dtype.kind == "f" and array.itemsize >= 4 else array.astype(float)
+
+
+def epsilon(array: Array) -> float:
+    """The spacing of floats at 1, in the precision of `array`."""
+    return float(np.finfo(array.dtype).eps)
+
+
+def ratio(numerator: Array, denominator: Array, default: Array = 0.0) -> Array:
+    """The quotient where the denominator is positive, and `default` elsewhere."""
+    xp = namespace(numerator, denominator)
+    usable = denominator > 0
+    return xp.where(usable, numerator / xp.where(usable, denominator, 1), default)
+
+
+def select(condition: Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Unrounded matrix products, and float64 unless the caller's transform sets the precision."""
+    with jax.default_matmul_precision("highest"):
+        if tracing():
+            yield
+        else:
+            with jax.enable_x64(True):
+                yield
+
+
+def follows_inputs(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a public function: NumPy in gives NumPy out, with float64 available inside.
+
+    On JAX arrays and under a transform, the function runs in the caller's precision.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        if namespace(*jax.tree.leaves((args, kwargs))) is jnp:
+            with jax.default_matmul_precision("highest"):
+                return function(*args, **kwargs)
+        with full_precision():
+            return jax.tree.map(_to_numpy, function(*args, **kwargs))
+
+    return wrapper
+
+
+def _to_numpy(leaf: Any) -> Any:
+    return np.array(leaf)[()] if isinstance(leaf, jax.Array) else leaf

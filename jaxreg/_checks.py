@@ -1,0 +1,151 @@
+"""Checks on what users pass in. Traced values cannot be read, so only their shapes are checked."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg._arrays import Array, as_floats, namespace, tracing
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def real_array(name: str, values: Any) -> Array:
+    """`values` as an array of real numbers, in their own dtype and without a copy if possible."""
+    if hasattr(values, "tocsr"):
+        raise TypeError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries; drop or fill them")
+    try:
+        if isinstance(values, list | tuple) and any(map(is_traced, values)):
+            values = jax.numpy.asarray(values)
+        array = values if isinstance(values, jax.Array) else np.asarray(values)
+        if array.dtype.kind == "O":
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from error
+    if array.dtype.kind in "cmMSU":
+        raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
+    return array
+
+
+def check_finite(name: str, array: Array) -> None:
+    """Refuse NaN and infinity, and say where the first one is."""
+    if is_traced(array) or (finite := np.isfinite(array)).all():
+        return
+    index = np.unravel_index(np.argmin(finite), finite.shape)
+    kind = "NaN" if np.isnan(np.asarray(array)[index]) else "infinity"
+    place = f" at {name}[{', '.join(map(str, index))}]" if index else ""
+    raise ValueError(f"{name} contains {kind}{place}")
+
+
+def check_range(
+    name: str, value: Any, *, most: float = math.inf, positive: bool = False, ndim: int = 0
+) -> Array:
+    """A finite value from 0 to `most`: a number, or an array of up to `ndim` dimensions."""
+    if type(value) is float and 0 < value < most:
+        return value
+    if value is None or isinstance(value, str):
+        raise ValueError(f"{name} must be a number, got {value!r}")
+    array = real_array(name, value)
+    if array.ndim > ndim:
+        wanted = "a number or a 1-D array" if ndim else "a number"
+        raise ValueError(f"{name} must be {wanted}, got shape {array.shape}")
+    if is_traced(array):
+        return array
+    check_finite(name, array)
+    known = np.asarray(array, float)
+    wrong = (known <= 0 if positive else known < 0) | (known > most)
+    if wrong.any():
+        wanted = "positive" if positive else "non-negative"
+        wanted = wanted if most == math.inf else f"between 0 and {most:g}"
+        raise ValueError(f"{name} must be {wanted}, got {known[wrong].flat[0]:g}")
+    if isinstance(array, jax.Array):
+        return array
+    return known if known.ndim else float(known)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_flag(name: str, value: Any) -> None:
+    check_choice(name, value, (True, False))
+
+
+def check_per_feature(name: str, value: Array, n_features: int) -> None:
+    shape = getattr(value, "shape", ())
+    if shape not in ((), (n_features,)):
+        raise ValueError(
+            f"{name} must be a number or have one entry for each of the {n_features} features, "
+            f"got shape {shape}"
+        )
+
+
+def check_matrix(X: Any) -> Array:
+    """X as rows by columns. Its values are left to whoever reads them anyway."""
+    X = real_array("X", X)
+    if X.ndim != 2:
+        hint = "; for a single feature, use X.reshape(-1, 1)" if X.ndim == 1 else ""
+        raise ValueError(f"X must be 2-D (rows by features), got shape {X.shape}{hint}")
+    if 0 in X.shape:
+        raise ValueError(f"X needs at least one row and one feature, got shape {X.shape}")
+    return X
+
+
+def check_targets(y: Any, n_rows: int) -> Array:
+    """y as floats, with one column for each target."""
+    y = real_array("y", y)
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must be 1-D, or 2-D with a column a target, got shape {y.shape}")
+    if len(y) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of rows: {n_rows} and {len(y)}")
+    check_finite("y", y)
+    return as_floats(y).reshape(n_rows, -1)
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """One weight a row, or `None` for equal weights."""
+    if sample_weight is None:
+        return None
+    weights = check_range("sample_weight", sample_weight, ndim=1)
+    if np.shape(weights) not in ((), (n_rows,)):
+        raise ValueError(
+            f"sample_weight must have one entry for each of the {n_rows} rows, "
+            f"got shape {np.shape(weights)}"
+        )
+    if not is_traced(weights) and not np.asarray(weights).any():
+        raise ValueError("sample_weight must contain at least one non-zero weight")
+    return namespace(weights).broadcast_to(as_floats(weights), (n_rows,))
+
+
+def check_bounds(bounds: Any, n_features: int) -> tuple[Array, Array] | None:
+    """The lower and the upper limit of every coefficient. `None` stands for no limit."""
+    if bounds is None:
+        return None
+    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+    lower, upper = (
+        real_array("bounds", default if limit is None else limit)
+        for limit, default in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    for limit in (lower, upper):
+        check_per_feature("each side of bounds", limit, n_features)
+    if not (is_traced(lower) or is_traced(upper)):
+        lower, upper = np.asarray(lower), np.asarray(upper)
+        if not np.all((lower <= upper) & (lower < np.inf) & (upper > -np.inf)):
+            raise ValueError("bounds must leave room: lower <= upper, and no NaN or None inside")
+    zeros = (jax.numpy if tracing() else np).zeros(n_features)
+    return zeros + lower, zeros + upper

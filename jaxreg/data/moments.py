@@ -1,0 +1,110 @@
+"""Moments: all that the squared loss needs to know of the rows. They take one pass, and merge."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg._arrays import Array, namespace, ratio
+
+SAMPLED_ROWS = 32
+WORTH_SAVING_A_COPY = 2**16
+
+
+class Moments(NamedTuple):
+    """Weighted means and covariances of the features X and the targets Y.
+
+    For data with too many features for a matrix, `xx` holds only the variances.
+    """
+
+    weight: Array
+    x_mean: Array
+    y_mean: Array
+    xx: Array
+    xy: Array
+    yy: Array
+    """The variance of each target."""
+
+    @classmethod
+    def of(cls, X: Array, Y: Array, weights: Array | None, *, matrix: bool = True) -> "Moments":
+        """The moments of one block of rows."""
+        xp = namespace(X, Y)
+        total = float(len(X)) if weights is None else weights.sum()
+        shares = xp.full(len(X), 1 / len(X), X.dtype) if weights is None else ratio(weights, total)
+        # Products of nearly centred columns lose no digits when the means are taken out.
+        X, x_shift = _nearly_centred(X, None if weights is None else shares)
+        Y, y_shift = _nearly_centred(Y, None if weights is None else shares)
+        x_mean, y_mean = shares @ X, shares @ Y
+        weighted_Y = shares[:, None] * Y
+        xy = (weighted_Y.T @ X).T - x_mean[:, None] * y_mean[None]
+        yy = (weighted_Y * Y).sum(axis=0) - y_mean**2
+        if weights is not None:
+            X *= xp.sqrt(len(X) * shares)[:, None]
+        xx = X.T @ X if matrix else xp.einsum("ij,ij->j", X, X)
+        xx /= len(X)
+        xx -= _square(x_mean, xx)
+        return cls(total, x_shift + x_mean, y_shift + y_mean, xx, xy, xp.maximum(yy, 0))
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows together."""
+        total = self.weight + other.weight
+        theirs = ratio(other.weight, total)
+        ours = ratio(self.weight, total, 1.0)
+        dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
+        between = ours * theirs
+        # Moving from the heavier mean is exact for equal means, and where one side has no weight.
+        xp = namespace(total, dx)
+        return Moments(
+            total,
+            xp.where(ours >= theirs, self.x_mean + theirs * dx, other.x_mean - ours * dx),
+            xp.where(ours >= theirs, self.y_mean + theirs * dy, other.y_mean - ours * dy),
+            ours * self.xx + theirs * other.xx + _square(xp.sqrt(between) * dx, self.xx),
+            ours * self.xy + theirs * other.xy + (between * dx)[:, None] * dy[None],
+            ours * self.yy + theirs * other.yy + between * dy * dy,
+        )
+
+    def about_zero(self) -> "Moments":
+        """The moments that a model with no intercept sees: raw products, and means of zero."""
+        return Moments(
+            self.weight,
+            0 * self.x_mean,
+            0 * self.y_mean,
+            self.xx + _square(self.x_mean, self.xx),
+            self.xy + self.x_mean[:, None] * self.y_mean[None],
+            self.yy + self.y_mean**2,
+        )
+
+    def targets(self, chosen: slice) -> "Moments":
+        return self._replace(y_mean=self.y_mean[chosen], xy=self.xy[:, chosen], yy=self.yy[chosen])
+
+    @property
+    def variance(self) -> Array:
+        """The variance of each feature."""
+        return namespace(self.xx).maximum(self.xx.diagonal() if self.xx.ndim == 2 else self.xx, 0)
+
+
+def _square(vector: Array, like: Array) -> Array:
+    return vector[:, None] * vector[None] if like.ndim == 2 else vector * vector
+
+
+def _nearly_centred(values: Array, shares: Array | None) -> tuple[Array, Array]:
+    """The values less a shift near their mean, and that shift.
+
+    The shift starts from an actual row, so a constant column becomes exactly zero.
+    """
+    if shares is not None:
+        first = values[shares.argmax()]
+        values = values - first[None]
+        rest = (first + shares @ values) - first
+        values -= rest[None]
+        return values, first + rest
+    sample = values[:: max(1, len(values) // SAMPLED_ROWS)]
+    offsets = sample - sample[:1]
+    shift = sample[0] + offsets.sum(axis=0) / len(sample)
+    if (
+        isinstance(values, np.ndarray)
+        and values.size >= WORTH_SAVING_A_COPY
+        and values.itemsize in values.strides
+        and np.all(np.abs(shift) <= 3 * offsets.std(axis=0))
+    ):
+        return values, 0.0
+    return values - shift[None], shift

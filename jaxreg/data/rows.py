@@ -1,0 +1,151 @@
+"""Rows as compiled code reads them: gathered in batches, or added up block by block."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxreg._arrays import Array, PyTree, tracing
+from jaxreg.data.dataset import DEVICE_BLOCK, Dataset
+from jaxreg.data.polynomial import Expansion
+from jaxreg.model import Batch
+
+Carry = TypeVar("Carry")
+
+ALIGNMENT = 64
+"""JAX shares a NumPy array's memory only if it starts at a multiple of this many bytes."""
+WORTH_BORROWING = 2**20
+CACHED_BLOCK = 2**17
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Borrowed:
+    """A NumPy matrix inside JAX with no copy, as a flat view from its first aligned byte.
+
+    The view's length does not depend on the address, so neither does the compiled code.
+    """
+
+    flat: Array
+    skipped: Array
+    edges: Array
+    """The first and last few rows, which the view holds only in part."""
+    shape: tuple[int, int] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> "Borrowed":
+        slack = ALIGNMENT // X.itemsize
+        skipped = -X.ctypes.data % ALIGNMENT // X.itemsize
+        margin = -(-slack // X.shape[1])
+        flat = X.reshape(-1)[skipped : skipped + X.size - slack]
+        return cls(flat, np.int64(skipped), np.vstack([X[:margin], X[-margin:]]), X.shape)
+
+    @property
+    def margin(self) -> int:
+        return len(self.edges) // 2
+
+    def __getitem__(self, index: Array) -> Array:
+        inner = jax.vmap(lambda row: self.run(row, 1)[0])(index)
+        early, late = index < self.margin, index >= self.shape[0] - self.margin
+        in_edges = jnp.where(late, index - self.shape[0] + len(self.edges), index * early)
+        return jnp.where((early | late)[:, None], self.edges[in_edges], inner)
+
+    def run(self, start: Array, length: int) -> Array:
+        """Consecutive rows, all of them between the edges."""
+        width = self.shape[1]
+        first = start.astype(self.skipped.dtype) * width - self.skipped
+        flat = lax.dynamic_slice(
+            self.flat, (first,), (length * width,), allow_negative_indices=False
+        )
+        return flat.reshape(length, width)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows:
+    """The rows of one target on the device. Each batch is expanded and centred as it is read."""
+
+    X: Array | Borrowed
+    y: Array
+    weights: Array | None
+    expansion: Expansion
+    centre: Array | None
+    block_rows: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, data: Dataset, centre: Array | None) -> "Rows":
+        X = data.X if data.rows is None else data.X[data.index()]
+        on_host = not tracing() and not data.on_accelerator
+        if on_host and X.nbytes >= WORTH_BORROWING and len(X) > 4 * ALIGNMENT:
+            X = Borrowed.of(np.ascontiguousarray(X, X.dtype.newbyteorder("=")))
+        elif isinstance(X, np.ndarray):
+            X = np.asarray(X, float)
+        numbers = CACHED_BLOCK if on_host or jax.default_backend() == "cpu" else DEVICE_BLOCK
+        block_rows = max(1, numbers // data.n_features)
+        return jax.device_put(cls(X, *data.target_rows(), data.expansion, centre, block_rows))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, index: Array) -> Batch:
+        return self._batch(self.X[index], lambda column: column[index])
+
+    def mean(self, of_batch: Callable[[Batch], PyTree]) -> PyTree:
+        """The mean over all rows, given a function that returns the mean over a batch."""
+
+        def share(batch: Batch) -> PyTree:
+            return jax.tree.map(lambda mean: mean * (len(batch.y) / len(self)), of_batch(batch))
+
+        def add(total: PyTree, batch: Batch) -> PyTree:
+            return jax.tree.map(jnp.add, total, share(batch))
+
+        margin = self.X.margin if isinstance(self.X, Borrowed) else 0
+        n_blocks = (len(self) - 2 * margin - 1) // self.block_rows
+        stop = margin + n_blocks * self.block_rows
+        if margin:
+            total = share(self.take(np.r_[:margin, stop : len(self)]))
+        else:
+            total = share(self._batch(self.X[stop:], lambda column: column[stop:]))
+        if n_blocks == 0:
+            return total
+        starts = jnp.arange(margin, stop, self.block_rows)
+        return lax.scan(lambda total, at: (add(total, self._block(at)), None), total, starts)[0]
+
+    def fold(
+        self, step: Callable[[Carry, Batch], Carry], carry: Carry, order: Array, batch_size: int
+    ) -> Carry:
+        """Call `step` on each batch of rows in `order`. The last batch may be short."""
+
+        def over_batches(carry: Carry, index: Array) -> tuple[Carry, None]:
+            # Gathering many batches at once lets the reads from memory overlap.
+            batches = jax.tree.map(
+                lambda rows: rows.reshape(-1, batch_size, *rows.shape[1:]), self.take(index)
+            )
+            return lax.scan(lambda carry, batch: (step(carry, batch), None), carry, batches)[
+                0
+            ], None
+
+        gathered = batch_size * (1 if batch_size >= 64 else -(-2 * self.block_rows // batch_size))
+        in_gathers = len(self) - len(self) % gathered
+        in_batches = len(self) - len(self) % batch_size
+        if in_gathers:
+            carry = lax.scan(over_batches, carry, order[:in_gathers].reshape(-1, gathered))[0]
+        if in_batches > in_gathers:
+            carry = over_batches(carry, order[in_gathers:in_batches])[0]
+        return step(carry, self.take(order[in_batches:])) if len(self) > in_batches else carry
+
+    def _block(self, start: Array) -> Batch:
+        def cut(array: Array) -> Array:
+            return lax.dynamic_slice_in_dim(array, start, self.block_rows)
+
+        X = self.X.run(start, self.block_rows) if isinstance(self.X, Borrowed) else cut(self.X)
+        return self._batch(X, cut)
+
+    def _batch(self, X: Array, pick: Callable[[Array], Array]) -> Batch:
+        X = self.expansion(X.astype(self.y.dtype))
+        X = X if self.centre is None else X - self.centre[None]
+        return Batch(X, pick(self.y), None if self.weights is None else pick(self.weights))

@@ -1,0 +1,133 @@
+"""How far an iterate is from the optimum, over the objective of the best constant."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg._arrays import Array, epsilon, namespace, ratio
+from jaxreg.losses import Loss, constant_curvature
+from jaxreg.solvers.descent.task import Point, Task
+from jaxreg.solvers.exact.method import Exact
+from jaxreg.solvers.problem import Problem
+from jaxreg.solvers.quadratic import Gram, Root
+
+
+class Baseline(NamedTuple):
+    """The best constant model, whose loss is the unit of the gap."""
+
+    intercept: Array
+    loss: Array
+    curvature: Array
+    """That of the parabola with this model's loss and slopes: exact for a squared loss."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Baseline":
+        if (curvature := constant_curvature(problem.loss)) is not None:
+            moments = problem.marginals()
+            return cls(moments.y_mean[0], curvature * moments.yy[0] / 2, curvature)
+        return _search_baseline(problem.loss, *problem.data.target_rows(), problem.fit_intercept)
+
+
+@jax.jit(static_argnums=3)
+def _search_baseline(loss: Loss, y: Array, weights: Array | None, fit_intercept: bool) -> Baseline:
+    def mean(values: Array) -> Array:
+        return jnp.average(values, weights=weights)
+
+    def slopes(intercept: Array) -> Array:
+        return jax.grad(lambda prediction: loss(prediction, y).sum())(jnp.full_like(y, intercept))
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        below = mean(slopes(middle)) < 0
+        return jnp.where(below, middle, ends[0]), jnp.where(below, ends[1], middle)
+
+    intercept = jnp.zeros((), y.dtype)
+    if fit_intercept:
+        # A loss with a link, such as the logistic, can have its best constant outside y's range.
+        counted = None if weights is None else weights > 0
+        low, high = y.min(where=counted, initial=jnp.inf), y.max(where=counted, initial=-jnp.inf)
+        low = jnp.where(mean(slopes(low)) <= 0, low, jnp.minimum(low, 0) - 50)
+        high = jnp.where(mean(slopes(high)) >= 0, high, jnp.maximum(high, 0) + 50)
+        intercept = lax.fori_loop(0, 40, halve, (low, high))[0]
+    height = jnp.abs(mean(loss(jnp.full_like(y, intercept), y)))
+    curvature = ratio(mean(slopes(intercept) ** 2), 2 * height)
+    return Baseline(intercept, height, jnp.where(curvature > 0, curvature, 1))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BoundedGap:
+    """For a squared loss: the objective's excess over a point whose own gap is certified.
+
+    A duality gap at a noisy iterate can be thousands of times its true error. This is tight.
+    The reference point only measures the iterates, and never moves them.
+    """
+
+    hessian: Gram | Root
+    x_mean: Array
+    y_mean: Array
+    reference: Array
+    correlation: Array
+    """Of the residual at the reference point."""
+    reference_gap: Array
+
+    @classmethod
+    def of(cls, problem: Problem, x_mean: Array) -> "BoundedGap":
+        quadratic = problem.quadratic()
+        exact = Exact(tol=16 * epsilon(quadratic.xy)).solve(problem)
+        coef = exact.params.coef[0]
+        correlation = quadratic.residual(coef).correlation
+        assert exact.gap is not None
+        y_mean = problem.marginals().y_mean[0]
+        return cls(quadratic.hessian, x_mean, y_mean, coef, correlation, exact.gap[0])
+
+    def __call__(self, task: Task, point: Point, unit: Array) -> Array:
+        coef, away = point.params.coef, point.params.coef - self.reference
+        offset = point.params.intercept + self.x_mean @ coef - self.y_mean
+        # Differences are taken term by term, so that a tiny excess keeps its digits.
+        of_loss = away @ (self.hessian.times(away) / 2 - self.correlation) + offset**2 / 2
+        of_l1 = task.terms.l1 @ (jnp.abs(coef) - jnp.abs(self.reference))
+        of_l2 = (task.terms.l2 * away) @ (coef + self.reference) / 2
+        excess = constant_curvature(task.loss) * of_loss + of_l1 + of_l2
+        return ratio(jnp.maximum(excess, 0), unit) + self.reference_gap
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class EstimatedGap:
+    """For any other loss: the drop that a Newton step would make on the baseline's parabola."""
+
+    inverse: Array
+    """Of that parabola's Hessian, or of its diagonal for wide data."""
+    x_mean: Array
+    curvature: Array
+
+    @classmethod
+    def of(cls, problem: Problem, x_mean: Array, curvature: Array) -> "EstimatedGap":
+        xp, l2 = namespace(), problem.terms().l2
+        if not problem.data.is_tall:
+            return cls(ratio(1, curvature * problem.marginals().variance + l2), x_mean, curvature)
+        hessian = curvature * problem.moments().xx + xp.diag(l2)
+        unit = ratio(1, xp.sqrt(xp.maximum(hessian.diagonal(), 0)))
+        units = unit[:, None] * unit[None]
+        cutoff = 8 * len(unit) * epsilon(hessian)
+        inverse = xp.linalg.pinv(hessian * units, rtol=cutoff, hermitian=True) * units
+        return cls(inverse, x_mean, curvature)
+
+    def __call__(self, task: Task, point: Point, unit: Array) -> Array:
+        coef, terms = point.params.coef, task.terms
+        of_intercept = task.fit_intercept * point.true_gradient.intercept
+        pull = self.x_mean * of_intercept - point.true_gradient.coef - terms.l2 * coef
+        is_matrix = self.inverse.ndim == 2
+        step = self.inverse.diagonal() if is_matrix else self.inverse
+        # What the L1 term and the bounds hold back after each coefficient's own best step.
+        moved = coef + step * pull
+        landed = jnp.clip(task.penalty.prox(moved, step), terms.lower, terms.upper)
+        held = terms.resistance(landed, pull + ratio(coef - landed, step))
+        rest = pull - held
+        drop = rest @ (self.inverse @ rest if is_matrix else self.inverse * rest) / 2
+        drop += terms.l1 @ (jnp.abs(coef) - jnp.abs(landed)) - held @ (coef - landed)
+        return ratio(jnp.maximum(drop, 0) + of_intercept**2 / (2 * self.curvature), unit)

@@ -1,0 +1,43 @@
+"""A seeded permutation with no sort, since sorting can cost more than the pass it shuffles."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg._arrays import Array
+
+ROUNDS = 4
+
+
+def permutation(size: int, seed: Array, count: Array) -> Array:
+    """The `count`-th order of `range(size)` for this seed.
+
+    It is a Feistel network on the two digits of an index. That permutes a range slightly larger
+    than `size`, so the few indices that land past the end go through it again.
+    """
+    low_bits = size.bit_length() // 2
+    high_range = jnp.uint32(-(-size >> low_bits))
+    key = _mix(_mix(jnp.asarray(seed).astype(jnp.uint32)) + count.astype(jnp.uint32))
+    keys = _mix(key + jnp.uint32(0x9E3779B9) * jnp.arange(ROUNDS, dtype=jnp.uint32))
+
+    def scramble(index: Array) -> Array:
+        mask = jnp.uint32(2**low_bits - 1)
+        high, low = index >> low_bits, index & mask
+        for round_key in keys:
+            high += ((_mix(low ^ round_key) >> 16) * high_range) >> 16
+            high = jnp.where(high >= high_range, high - high_range, high)
+            low ^= _mix(~high ^ round_key) & mask
+        return (high << low_bits) | low
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, first = state
+        return jnp.where(first | (index >= size), scramble(index), index), jnp.array(False)
+
+    start = (jnp.arange(size, dtype=jnp.uint32), jnp.array(True))
+    return lax.while_loop(lambda s: s[1] | (s[0].max() >= size), step, start)[0].astype(jnp.int32)
+
+
+def _mix(bits: Array) -> Array:
+    """A 32-bit hash: multiplying spreads bits upwards, and shifting brings them back down."""
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)

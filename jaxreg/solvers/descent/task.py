@@ -1,0 +1,120 @@
+"""One target's objective and gradients, on the rows or on their moments, for compiled code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg import analytic
+from jaxreg._arrays import Array, ratio
+from jaxreg.data.moments import Moments
+from jaxreg.data.rows import Rows
+from jaxreg.losses import Loss, constant_curvature
+from jaxreg.model import Batch, Params, mean_loss
+from jaxreg.penalties import Penalty
+from jaxreg.solvers.quadratic import Terms
+
+STATIC = {"static": True}
+
+
+class Point(NamedTuple):
+    params: Params
+    objective: Array
+    gradient: Params
+    """Of the mean loss, by the method that the user chose."""
+    true_gradient: Params
+    """Of the mean loss, by autodiff: a wrong derivation must not vouch for itself."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Task:
+    """If the rows are centred, the intercept here is that of the centred rows."""
+
+    rows: Rows | None
+    moments: Moments | None
+    """If present, sums over all rows come from these."""
+    loss: Loss
+    penalty: Penalty
+    terms: Terms
+    bounded: bool = field(metadata=STATIC)
+    fit_intercept: bool = field(metadata=STATIC)
+    gradient: str | Callable[..., Any] = field(metadata=STATIC)
+    proximal: bool = field(metadata=STATIC)
+
+    def evaluate(self, params: Params) -> Point:
+        """The objective and the gradient over all rows, from one read of them."""
+
+        def on(batch: Batch | None) -> tuple[Array, Params, Params]:
+            value, true_gradient = jax.value_and_grad(self.mean_loss)(params, batch)
+            is_autodiff = self.gradient == "autodiff"
+            return value, true_gradient if is_autodiff else self.slope(params, batch), true_gradient
+
+        value, gradient, true_gradient = on(None) if self.moments else self.all_rows.mean(on)
+        return Point(params, value + self.penalty(params.coef), gradient, true_gradient)
+
+    @property
+    def all_rows(self) -> Rows:
+        assert self.rows is not None
+        return self.rows
+
+    def mean_loss(self, params: Params, batch: Batch | None) -> Array:
+        """Over `batch`, or over all rows for `None`."""
+        if batch is not None:
+            return mean_loss(params, batch, self.loss)
+        if self.moments is None:
+            return self.all_rows.mean(lambda batch: self.mean_loss(params, batch))
+        coef, moments = params.coef, self.moments
+        spread = moments.yy[0] + coef @ (moments.xx @ coef - 2 * moments.xy[:, 0])
+        # Rounding can take a perfect fit's loss below zero, but its gradient still holds.
+        spread -= jax.lax.stop_gradient(jnp.minimum(spread, 0))
+        return constant_curvature(self.loss) * (spread + self._mean_residual(params) ** 2) / 2
+
+    def slope(self, params: Params, batch: Batch | None) -> Params:
+        """The gradient of `mean_loss`, by the method that the user chose."""
+        if self.gradient == "autodiff":
+            return jax.grad(self.mean_loss)(params, batch)
+        if batch is None:
+            assert self.moments is not None
+            offset, moments = self._mean_residual(params), self.moments
+            of_coef = moments.xx @ params.coef - moments.xy[:, 0] + offset * moments.x_mean
+            curvature = constant_curvature(self.loss)
+            return Params(curvature * of_coef, curvature * offset)
+        if self.gradient == "analytic":
+            return analytic.mean_loss_gradient(params, batch, self.loss)
+        return _own_gradient(self.gradient, params, batch)
+
+    def with_penalty(self, params: Params, slope: Params) -> Params:
+        """The gradient that a step follows: of the loss and of what is not left to `project`."""
+        followed = Penalty(l2=self.penalty.l2) if self.proximal else self.penalty
+        coef = slope.coef
+        if followed.l1 is not None or followed.l2 is not None:
+            coef = coef + analytic.penalty_gradient(followed, params.coef)
+        return Params(coef, slope.intercept if self.fit_intercept else 0 * params.intercept)
+
+    def project(self, coef: Array, step: Array) -> Array:
+        """The proximal step of the L1 term and the bounds."""
+        coef = self.penalty.prox(coef, step) if self.proximal else coef
+        return jnp.clip(coef, self.terms.lower, self.terms.upper) if self.bounded else coef
+
+    def _mean_residual(self, params: Params) -> Array:
+        assert self.moments is not None
+        return params.intercept + self.moments.x_mean @ params.coef - self.moments.y_mean[0]
+
+
+def _own_gradient(function: Any, params: Params, batch: Batch) -> Params:
+    if batch.weights is None:
+        gradient, scale = function(params, batch.X, batch.y), 1.0
+    else:
+        # With weights that average 1, dividing by their sum or by the row count is the same.
+        scale = batch.weights.mean()
+        gradient = function(params, batch.X, batch.y, sample_weight=ratio(batch.weights, scale, 1))
+    shapes = [jnp.shape(part) for part in gradient] if isinstance(gradient, tuple) else None
+    if shapes != [params.coef.shape, ()]:
+        raise ValueError(
+            f"gradient must return Params(coef, intercept) of shapes {params.coef.shape} and (), "
+            f"got {shapes or type(gradient).__name__}"
+        )
+    return Params(*(jnp.asarray(scale * part, params.coef.dtype) for part in gradient))

@@ -1,0 +1,111 @@
+"""`minimize`: plain gradient descent on any function."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxreg._arrays import Array, PyTree, as_floats, follows_inputs, select, tracing
+from jaxreg._checks import check_count, check_finite, check_range, real_array
+from jaxreg.solvers.loop import run, scan_while_running
+from jaxreg.solvers.solution import RUNNING, Status
+
+
+class Minimum(NamedTuple):
+    """Where `minimize` stopped. `trajectory` is shaped like x, with a first axis from x0 on."""
+
+    x: PyTree
+    fun: Array
+    n_iter: Array
+    trajectory: PyTree
+    status: Any
+
+    @property
+    def converged(self) -> Array:
+        return self.status == int(Status.CONVERGED)
+
+
+class _State(NamedTuple):
+    x: PyTree
+    fun: Array
+    n_iter: Array
+    status: Array
+
+
+@follows_inputs
+def minimize(
+    f: Callable[[PyTree], Array],
+    x0: PyTree,
+    learning_rate: float | Callable[[Array], Array] = 0.1,
+    tol: float | None = 1e-10,
+    max_iter: int = 1000,
+    grad: Callable[[PyTree], PyTree] | None = None,
+) -> Minimum:
+    """Repeat x ← x − learning_rate·∇f(x), until a step changes f by at most `tol`.
+
+    x0 is a number, an array or a pytree of them. `learning_rate` is a number or an Optax
+    schedule, and `grad` replaces `jax.grad(f)`. A step to where f is not finite is not taken.
+
+    >>> found = minimize(lambda x: (x - 0.1) ** 2 / 2, 4.0, learning_rate=0.5, tol=1e-10)
+    >>> found.n_iter, found.trajectory[:3]
+    (19, array([4.   , 2.05 , 1.075]))
+    """
+    check_count("max_iter", max_iter)
+    tol = None if tol is None else check_range("tol", tol)
+    if not callable(learning_rate):
+        learning_rate = check_range("learning_rate", learning_rate, positive=True)
+    x0 = jax.tree.map(_check_leaf, x0)
+    if (fun := jnp.asarray(f(x0))).shape != ():
+        raise ValueError(f"f must return a scalar, got shape {fun.shape}")
+    check_finite("f(x0)", fun)
+
+    # Compiled code is not kept between calls, since what f closes over may have changed.
+    step = functools.partial(_step, f, grad or jax.grad(f), learning_rate, tol, max_iter)
+    start = _State(x0, as_floats(fun), jnp.zeros((), int), jnp.full((), RUNNING, int))
+    advance = jax.jit(
+        functools.partial(scan_while_running, step, lambda state: state.x), static_argnums=1
+    )
+    size = sum(leaf.size for leaf in jax.tree.leaves(x0))
+    end, points = run(advance, start, max_iter, work=64 * size, stops_early=tol is not None)
+    join = jnp.concatenate if tracing() else np.concatenate
+    trajectory = jax.tree.map(lambda first, rest: join([first[None], rest]), x0, points)
+    if tracing():
+        return Minimum(end.x, end.fun, end.n_iter, trajectory, end.status)
+    trajectory = jax.tree.map(jnp.asarray, trajectory)
+    return Minimum(end.x, end.fun, int(end.n_iter), trajectory, Status(int(end.status)))
+
+
+def _check_leaf(leaf: Any) -> Array:
+    array = real_array("x0", leaf)
+    check_finite("x0", array)
+    array = jnp.asarray(as_floats(array))
+    return lax.convert_element_type(array, array.dtype)
+
+
+def _step(
+    f: Callable[[PyTree], Array],
+    grad: Callable[[PyTree], PyTree],
+    learning_rate: Any,
+    tol: Array | None,
+    max_iter: int,
+    state: _State,
+) -> _State:
+    rate = learning_rate(state.n_iter) if callable(learning_rate) else learning_rate
+
+    def descend(value: Array, slope: Array) -> Array:
+        if jnp.shape(slope) != value.shape:
+            raise ValueError(f"grad must return shape {value.shape}, got {jnp.shape(slope)}")
+        return (value - rate * slope).astype(value.dtype)
+
+    x = jax.tree.map(descend, state.x, grad(state.x))
+    fun = jnp.asarray(f(x), state.fun.dtype)
+    limit = Status.COMPLETED if tol is None else Status.MAX_ITER
+    status = jnp.where(state.n_iter + 1 >= max_iter, int(limit), RUNNING)
+    if tol is not None:
+        status = jnp.where(jnp.abs(fun - state.fun) <= tol, int(Status.CONVERGED), status)
+    moved = _State(x, fun, state.n_iter + 1, status)
+    return select(jnp.isfinite(fun), moved, state._replace(status=int(Status.DIVERGED)))

@@ -1,0 +1,132 @@
+"""A checked problem, and the contract that every solver keeps."""
+
+import abc
+import functools
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import jax
+
+from jaxreg._arrays import Array, epsilon, namespace
+from jaxreg._progress import progress
+from jaxreg.data.dataset import Block, Dataset
+from jaxreg.data.moments import Moments
+from jaxreg.losses import Loss, half_squared_error
+from jaxreg.model import Params
+from jaxreg.penalties import Penalty
+from jaxreg.solvers.quadratic import Gram, Quadratic, Root, Terms
+from jaxreg.solvers.solution import Solution, stack
+
+DEFAULT_TOL = 1e-8
+FLOAT32_TOL = 1e-5
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise the objective on `data`, for each target on its own."""
+
+    data: Dataset
+    penalty: Penalty
+    bounds: tuple[Array, Array] | None = None
+    fit_intercept: bool = True
+    loss: Loss = half_squared_error
+
+    def moments(self) -> Moments:
+        return self._as_seen(self.data.moments())
+
+    def marginals(self) -> Moments:
+        return self._as_seen(self.data.marginals())
+
+    def centred(self, block: Block) -> tuple[Array, Array]:
+        """Rows of X and Y whose products add up to `moments`."""
+        means = self.marginals()
+        X, Y = block.X - means.x_mean[None], block.Y - means.y_mean[None]
+        weights = 1.0 if block.weights is None else block.weights[:, None]
+        root = (weights / means.weight) ** 0.5
+        X *= root
+        return X, Y * root
+
+    def quadratic(self) -> Quadratic:
+        """The squared loss of the first target, with the intercept at its best."""
+        if self.data.is_tall or self.data.has_moments:
+            moments = self.moments()
+            return Quadratic(Gram(moments.xx), moments.xy[:, 0], moments.yy[0])
+        moments = self.marginals()
+        return Quadratic(Root(self.centred(self.data.block())[0]), moments.xy[:, 0], moments.yy[0])
+
+    def terms(self) -> Terms:
+        l1, l2 = self.penalty.weights(self.data.n_features)
+        unlimited = namespace().full(len(l1), float("inf"))
+        return Terms(l1, l2, *(self.bounds or (-unlimited, unlimited)))
+
+    def intercept(self, coef: Array) -> Array:
+        """The squared loss's best intercepts, for coefficients shaped (..., targets, features)."""
+        means = self.marginals()
+        from_features = coef @ means.x_mean
+        return means.y_mean.reshape((1,) * (coef.ndim - 2) + (-1,)) - from_features
+
+    def target(self, index: int) -> "Problem":
+        if self.data.n_targets == 1:
+            return self
+        return replace(self, data=self.data.targets(slice(index, index + 1)))
+
+    def scaled(self, alpha: Array) -> "Problem":
+        return replace(self, penalty=self.penalty.scaled(alpha))
+
+    def _as_seen(self, moments: Moments) -> Moments:
+        if self.fit_intercept:
+            return moments
+        if self._about_zero.get("of") is not moments:
+            self._about_zero.update(of=moments, value=moments.about_zero())
+        return self._about_zero["value"]
+
+    @functools.cached_property
+    def _about_zero(self) -> dict[str, Moments]:
+        return {}
+
+
+class Solver(abc.ABC):
+    """A frozen dataclass of options. It is a pytree whose `traced` numbers are leaves."""
+
+    traced: ClassVar[tuple[str, ...]] = ("tol",)
+    tol: Any
+
+    @abc.abstractmethod
+    def solve(self, problem: Problem, init: Params | None = None) -> Solution:
+        """Solve for every target. `init` and the result have a first axis of targets."""
+
+    def solve_path(self, problem: Problem, alphas: Array) -> Solution:
+        """Solve with the penalty scaled by each alpha in turn. Axes: alphas, then targets."""
+        solutions: list[Solution] = []
+        with progress("alphas", len(alphas)) as advance:
+            for alpha in alphas:
+                init = solutions[-1].params if solutions else None
+                solutions.append(replace(self.solve(problem.scaled(alpha), init), history=None))
+                advance(1)
+        return stack(solutions)
+
+    def tol_for(self, data: Dataset) -> Array | None:
+        """`tol`, except that the default is relaxed to what float32 arithmetic can reach."""
+        if self.tol is None or epsilon(data.Y) < DEFAULT_TOL:
+            return self.tol
+        return namespace().where(self.tol == DEFAULT_TOL, FLOAT32_TOL, self.tol)
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, _flatten, cls._unflatten)
+
+    @classmethod
+    def _unflatten(cls, static: tuple[tuple[str, Any], ...], leaves: Any) -> Self:
+        # JAX rebuilds pytrees around placeholders, which must not meet the checks in __init__.
+        solver = object.__new__(cls)
+        vars(solver).update(dict(static), **leaves[0])
+        return solver
+
+
+def _flatten(solver: Any) -> tuple[list[dict[str, Any]], tuple[tuple[str, Any], ...]]:
+    options = {option.name: getattr(solver, option.name) for option in fields(solver)}
+    numbers = {
+        name: options.pop(name)
+        for name in solver.traced
+        if not (isinstance(options[name], str) or callable(options[name]))
+    }
+    return [numbers], tuple(options.items())

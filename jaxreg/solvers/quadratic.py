@@ -1,0 +1,133 @@
+"""The squared loss as a quadratic in the coefficients, and how far a point is from its optimum."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import cho_solve
+
+from jaxreg._arrays import Array, epsilon, namespace, ratio
+
+
+class Gram(NamedTuple):
+    """A Hessian held as a features × features matrix."""
+
+    matrix: Array
+
+    def diagonal(self) -> Array:
+        return namespace(self.matrix).maximum(self.matrix.diagonal(), 0)
+
+    def times(self, vectors: Array) -> Array:
+        return vectors @ self.matrix
+
+    def solve(self, free: Array, ridge: Array, target: Array) -> Array:
+        """Solve (H + diag(ridge))·x = target on the `free` coordinates, with zeros elsewhere."""
+        # The damping is the matrix's own rounding. It keeps dependent columns factorisable.
+        damping = 16 * len(free) ** 0.5 * epsilon(target) * self.diagonal()
+        matrix = jnp.where(free[:, None] & free[None], self.matrix, 0)
+        matrix += jnp.diag(jnp.where(free, ridge + damping, 1))
+        return _solve_positive(matrix, jnp.where(free, target, 0))
+
+
+class Root(NamedTuple):
+    """A Hessian AᵀA held as A, for fewer rows than features. It is solved in rows × rows."""
+
+    rows: Array
+
+    def diagonal(self) -> Array:
+        return (self.rows**2).sum(axis=0)
+
+    def times(self, vectors: Array) -> Array:
+        return (vectors @ self.rows.T) @ self.rows
+
+    def solve(self, free: Array, ridge: Array, target: Array) -> Array:
+        # Woodbury's identity divides by the diagonal, so it takes more damping than a Gram matrix.
+        inverse = free * ratio(1, jnp.maximum(ridge, epsilon(target) ** 0.5 * self.diagonal()))
+        scaled = self.rows * inverse[None]
+        kernel = scaled @ self.rows.T + jnp.eye(len(scaled), dtype=scaled.dtype)
+        return inverse * target - _solve_positive(kernel, scaled @ target) @ scaled
+
+
+class Quadratic(NamedTuple):
+    """½·yy − xy·w + ½·wᵀHw."""
+
+    hessian: Gram | Root
+    xy: Array
+    yy: Array
+
+    def residual(self, coef: Array) -> "Residual":
+        correlation = self.xy - self.hessian.times(coef)
+        return Residual(correlation, self.yy - coef @ (self.xy + correlation))
+
+
+class Residual(NamedTuple):
+    """The residual's mean product with each feature, and with itself."""
+
+    correlation: Array
+    mean_square: Array
+
+
+class Terms(NamedTuple):
+    """The penalty's weights and the bounds, with one entry for every feature."""
+
+    l1: Array
+    l2: Array
+    lower: Array
+    upper: Array
+
+    def scaled(self, alpha: Array) -> "Terms":
+        return self._replace(l1=alpha * self.l1, l2=alpha * self.l2)
+
+    def resistance(self, coef: Array, pull: Array) -> Array:
+        """As much of `pull` as the L1 term and the bounds hold back. At the optimum, all of it."""
+        xp = namespace(coef, pull)
+        least = xp.where(coef <= self.lower, -xp.inf, xp.where(coef > 0, self.l1, -self.l1))
+        most = xp.where(coef >= self.upper, xp.inf, xp.where(coef < 0, -self.l1, self.l1))
+        return xp.clip(pull, least, most)
+
+
+def duality_gap(
+    coef: Array, residual: Residual, terms: Terms, spread: Array, yy: Array, slack: float = 8
+) -> Array:
+    """The duality gap from the rescaled residual, over the objective at zero.
+
+    A correlation within `slack` roundings of its optimal value counts as optimal. Otherwise a
+    feature with no L1 weight would force the residual's scale to zero.
+    """
+    xp = namespace(coef)
+    eps = epsilon(coef)
+    pull = residual.correlation - terms.l2 * coef
+    held = terms.resistance(coef, pull)
+    sizes = spread * xp.abs(coef)
+    rounding = slack * eps * (spread * (sizes.sum() + xp.sqrt(yy)) + terms.l2 * xp.abs(coef))
+    pull = xp.where(xp.abs(pull - held) <= rounding, held, pull)
+
+    # The residual shrinks until no correlation passes its L1 weight towards an open side.
+    limit = xp.where(pull > 0, terms.upper, terms.lower)
+    unlimited = xp.isinf(limit)
+    scale = xp.min(xp.where(unlimited & (xp.abs(pull) > terms.l1), ratio(terms.l1, abs(pull)), 1))
+    pull = scale * pull
+    resting = xp.clip(0, terms.lower, terms.upper)
+    best = xp.where(unlimited | (xp.abs(pull) <= terms.l1), resting, limit)
+    of_penalty = terms.l1 @ (xp.abs(coef) - xp.abs(best)) - pull @ (coef - best)
+
+    mean_square = xp.maximum(residual.mean_square, 0) + terms.l2 @ coef**2
+    # Large coefficients that cancel make the loss itself uncertain, which the last term admits.
+    gap = 0.5 * (1 - scale) ** 2 * mean_square + xp.maximum(of_penalty, 0) + eps * (sizes @ sizes)
+    return ratio(2 * gap, xp.where(yy > 0, yy, mean_square))
+
+
+def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 12) -> Array:
+    """Power iteration for a positive semi-definite matrix. It approaches from below."""
+
+    def iterate(_: Array, vector: Array) -> Array:
+        return times(ratio(vector, jnp.linalg.norm(vector)))
+
+    # Any start will do that no regular pattern of columns is orthogonal to.
+    start = 0.5 + jnp.sin(jnp.arange(1, len(like) + 1, dtype=like.dtype) ** 2)
+    return jnp.linalg.norm(lax.fori_loop(0, steps, iterate, start))
+
+
+def _solve_positive(matrix: Array, target: Array) -> Array:
+    return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), target)

@@ -1,0 +1,96 @@
+"""What a solver returns. Failure is data here, because a solver may be traced."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg._arrays import Array, namespace
+from jaxreg.data.polynomial import Expansion
+from jaxreg.model import Params
+
+
+class Status(enum.IntEnum):
+    """Why a solver stopped. A traced or batched result holds the integers."""
+
+    CONVERGED = 0
+    """The gap is at most `tol`."""
+    COMPLETED = 1
+    """There was no `tol`, and all `max_iter` passes ran."""
+    MAX_ITER = 2
+    """`max_iter` was reached with the gap above `tol`."""
+    STALLED = 3
+    """Rounding keeps the gap above `tol`."""
+    DIVERGED = 4
+    """The objective blew up. The parameters are the last finite ones."""
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+RUNNING = -1
+
+
+class History(NamedTuple):
+    """The state after each pass. Under a transform, the last entry repeats up to `max_iter`."""
+
+    objective: Array
+    params: Params | None = None
+
+
+class CentredPolynomial(NamedTuple):
+    """A fit in centred powers, which can be evaluated where plain powers would cancel."""
+
+    expansion: Expansion
+    params: Params
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Solution:
+    """A fit. With several targets, each field has one entry a target along its first axis."""
+
+    params: Params
+    status: Any
+    n_iter: Array
+    gap: Array | None
+    """The distance from the optimal objective, over the objective of the best constant."""
+    solver: str = field(metadata={"static": True})
+    history: Any = None
+    """A descent's `History`; the exact solvers have none."""
+    rank: Array | None = None
+    """The rank that a direct solver found."""
+    centred: CentredPolynomial | None = None
+
+    @property
+    def converged(self) -> Array:
+        return self.status == int(Status.CONVERGED)
+
+    def only_target(self) -> "Solution":
+        """This solution without its axis of targets, which has length 1."""
+        fields = jax.tree.map(
+            lambda leaf: leaf[0], (self.params, self.status, self.n_iter, self.gap)
+        )
+        params, status, n_iter, gap = fields
+        if isinstance(status, np.generic):
+            status, n_iter = Status(status), int(n_iter)
+        history = None if self.history is None else self.history[0]
+        return Solution(params, status, n_iter, gap, self.solver, history, self.rank)
+
+
+def stack(solutions: Sequence[Solution]) -> Solution:
+    """One solution whose new first axis runs over `solutions`. Histories become a tuple."""
+    bare = [(each.params, each.status, each.n_iter, each.gap) for each in solutions]
+    params, status, n_iter, gap = jax.tree.map(lambda *leaves: namespace().stack(leaves), *bare)
+    histories = tuple(each.history for each in solutions)
+    return replace(
+        Solution(params, status, n_iter, gap, solutions[-1].solver),
+        history=None if histories[0] is None else histories,
+    )
+
+
+def judge(gap: Array, tol: Array, otherwise: Array) -> Array:
+    return namespace(gap).where(gap <= tol, int(Status.CONVERGED), otherwise)
