@@ -1,0 +1,110 @@
+"""What every benchmark shares: its data, the independent gap, and side-by-side timing."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+WANTED_GAP = 1e-6
+
+
+def make_data(n_rows, n_features, correlation=0.6, seed=0):
+    """Neighbouring columns correlated, a sparse truth, and a signal three times the noise."""
+    rng = np.random.default_rng(seed)
+    columns = rng.standard_normal((n_features, n_rows))
+    for j in range(1, n_features):
+        columns[j] *= np.sqrt(1 - correlation**2)
+        columns[j] += correlation * columns[j - 1]
+    coef = np.zeros(n_features)
+    support = rng.choice(n_features, max(1, min(n_features, n_rows) // 10), replace=False)
+    coef[support] = rng.standard_normal(len(support))
+    signal = coef @ columns
+    y = signal + signal.std() / 3 * rng.standard_normal(n_rows)
+    return np.ascontiguousarray(columns.T), y
+
+
+def alpha_max(X, y):
+    return np.abs((y - y.mean()) @ X).max() / len(y)
+
+
+def lasso_gap(X, y, coef, alpha):
+    """The duality gap from the rescaled residual, over the objective at zero."""
+    y = y - y.mean()
+    residual = y - X @ coef
+    residual -= residual.mean()
+    n = len(y)
+    dual = residual * min(1, alpha * n / np.abs(residual @ X).max())
+    primal = residual @ residual / (2 * n) + alpha * np.abs(coef).sum()
+    return (primal - (dual @ y - dual @ dual / 2) / n) / (y @ y / (2 * n))
+
+
+@dataclass
+class Race:
+    """One job: our call and the peers' calls, each of which returns something for `accurate`."""
+
+    ours: Callable[[], Any]
+    peers: Mapping[str, Callable[[], Any]]
+    accurate: Callable[[Any], bool] = lambda result: True
+    timed_elsewhere: Mapping[str, float] = field(default_factory=dict)
+    """Seconds of peers that need an environment of their own."""
+
+
+@dataclass
+class Result:
+    first_call: float
+    ours: float
+    peer: str
+    theirs: float
+
+    @property
+    def ratio(self):
+        return self.theirs / self.ours
+
+
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def run(race, seconds=3.0):
+    """Warm everyone up, then take turns for about `seconds`, and keep each one's best time."""
+    first_call, result = timed(race.ours)
+    if not race.accurate(result):
+        raise AssertionError("jaxreg's answer is not accurate enough")
+    best = {}
+    for name, call in race.peers.items():
+        elapsed, result = timed(call)
+        if race.accurate(result):
+            best[name] = elapsed
+        else:
+            print(f"    {name} missed the accuracy, and is left out")
+    ours, deadline, turn = np.inf, time.perf_counter() + seconds, 0
+    while turn < 2 or time.perf_counter() < deadline:
+        ours = min(ours, *(timed(race.ours)[0] for _ in range(2)))
+        for name in best:
+            # After one warm call, a peer that is far behind the leader cannot win.
+            if turn == 0 or best[name] < min(1.5 * min(best.values()), seconds):
+                best[name] = min(best[name], timed(race.peers[name])[0])
+        turn += 1
+    best |= race.timed_elsewhere
+    peer = min(best, key=best.get)
+    return Result(first_call, ours, peer, best[peer])
+
+
+def show_time(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+
+
+HEADER = (
+    "| job | jaxreg | first call | fastest peer | its time | ratio | target |\n"
+    "|---|--:|--:|---|--:|--:|--:|"
+)
+
+
+def row(job, result, target):
+    times = [show_time(t) for t in (result.ours, result.first_call, result.theirs)]
+    cells = [job, *times[:2], result.peer, times[2], f"{result.ratio:.1f}×", f"{target:g}×"]
+    return f"| {' | '.join(cells)} |"

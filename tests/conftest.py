@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of public data sets with published answers."""
+    folder = os.environ.get("JAXREG_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("JAXREG_REFERENCE_DATA does not name a folder of reference data")
+    return Path(folder)

@@ -1,0 +1,37 @@
+"""Data for the tests: synthetic problems, and readers for the reference files."""
+
+import numpy as np
+import pandas as pd
+
+H = np.array([[a, b, c] for a in (1, -1) for b in (1, -1) for c in (1, -1)], float)
+h = 10 + H @ [3, -2, 0.5]
+
+
+def synthetic(n_rows=60, n_features=5, seed=0, noise=0.5):
+    """Correlated columns of unequal means and scales, and a sparse truth."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_features))
+    X[:, 1:] += 0.6 * X[:, :-1]
+    X = X * rng.uniform(0.5, 2, n_features) + rng.normal(size=n_features)
+    coef = np.zeros(n_features)
+    coef[:6:2] = [2.0, -1.5, 1.0][: len(coef[:6:2])]
+    return X, X @ coef + 3 + noise * rng.normal(size=n_rows)
+
+
+def weights_for(y, seed=0):
+    return np.random.default_rng(seed).uniform(0.2, 3, len(y))
+
+
+def load(reference, name):
+    """The numeric columns and the target of a reference data set, raw and unscaled."""
+    if name == "riboflavin":
+        with np.load(reference / "riboflavin.npz") as arrays:
+            return arrays["X"].astype(float), arrays["y"].astype(float)
+    file, separator, target = {
+        "boston": ("BostonHousing.csv", ",", "medv"),
+        "california": ("housing.csv", ",", "median_house_value"),
+        "gasoline": ("gasoline.csv", ",", "octane"),
+        "wine": ("winequality-red.csv", ";", "quality"),
+    }[name]
+    table = pd.read_csv(reference / file, sep=separator).dropna().select_dtypes("number")
+    return table.drop(columns=target).to_numpy(float), table[target].to_numpy(float)
