@@ -19,7 +19,6 @@ from jaxreg._progress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Total = TypeVar("Total")
 
 
 class _BlasLimit:
@@ -56,16 +55,16 @@ single_threaded_blas = _BlasLimit().held
 
 def map_reduce(
     work: Callable[[Item], Result],
-    combine: Callable[[Any, Result], Total],
+    combine: Callable[[Result, Result], Result],
     items: Sequence[Item],
     description: str,
     most_threads: int,
-) -> Total:
+) -> Result:
     """Fold the results in the items' order, so that the total does not depend on timing."""
-    total: Any = None
     if len(items) == 1:
-        total = work(items[0])
-        return total
+        return work(items[0])
+
+    total: Any = None
 
     def run(item: Item) -> Result:
         with full_precision():  # JAX's settings belong to a thread.

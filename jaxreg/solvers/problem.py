@@ -1,20 +1,20 @@
 """A checked problem, and the contract that every solver keeps."""
 
 import abc
-import functools
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import jax
+import numpy as np
 
-from jaxreg._arrays import Array, epsilon, namespace
+from jaxreg._arrays import Array, epsilon, namespace, tracing
 from jaxreg._progress import progress
 from jaxreg.data.dataset import Block, Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.losses import Loss, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.quadratic import Gram, Quadratic, Root, Terms
+from jaxreg.solvers.quadratic import Gram, Quadratic, Residual, Root, Terms
 from jaxreg.solvers.solution import Solution, stack
 
 DEFAULT_TOL = 1e-8
@@ -32,10 +32,12 @@ class Problem:
     loss: Loss = half_squared_error
 
     def moments(self) -> Moments:
-        return self._as_seen(self.data.moments())
+        moments = self.data.moments()
+        return moments if self.fit_intercept else moments.about_zero()
 
     def marginals(self) -> Moments:
-        return self._as_seen(self.data.marginals())
+        moments = self.data.marginals()
+        return moments if self.fit_intercept else moments._replace(xx=moments.variance).about_zero()
 
     def centred(self, block: Block) -> tuple[Array, Array]:
         """Rows of X and Y whose products add up to `moments`."""
@@ -53,6 +55,26 @@ class Problem:
             return Quadratic(Gram(moments.xx), moments.xy[:, 0], moments.yy[0])
         moments = self.marginals()
         return Quadratic(Root(self.centred(self.data.block())[0]), moments.xy[:, 0], moments.yy[0])
+
+    def residual(self, coef: Array) -> Residual:
+        """Of the first target: from the moments if they are known, else from one read of X."""
+        if self.data.has_moments or tracing():
+            return self.quadratic().residual(coef)
+        means, support = self.marginals(), np.flatnonzero(coef)
+        if len(support) == 0:
+            return Residual(means.xy[:, 0], means.yy[0])
+
+        def of_block(block: Block) -> Array:
+            centred = block.X[:, support] - means.x_mean[support]
+            residual = block.Y[:, 0] - means.y_mean[0] - centred @ coef[support]
+            weighted = residual if block.weights is None else block.weights * residual
+            correlation = weighted @ block.X - weighted.sum() * means.x_mean
+            # Large means cost the uncentred product digits, which the support cannot spare.
+            correlation[support] = weighted @ centred
+            return np.append(correlation, weighted @ residual)
+
+        totals = self.data.map_blocks(of_block, np.add, "checking features") / means.weight
+        return Residual(totals[:-1], totals[-1])
 
     def terms(self) -> Terms:
         l1, l2 = self.penalty.weights(self.data.n_features)
@@ -72,17 +94,6 @@ class Problem:
 
     def scaled(self, alpha: Array) -> "Problem":
         return replace(self, penalty=self.penalty.scaled(alpha))
-
-    def _as_seen(self, moments: Moments) -> Moments:
-        if self.fit_intercept:
-            return moments
-        if self._about_zero.get("of") is not moments:
-            self._about_zero.update(of=moments, value=moments.about_zero())
-        return self._about_zero["value"]
-
-    @functools.cached_property
-    def _about_zero(self) -> dict[str, Moments]:
-        return {}
 
 
 class Solver(abc.ABC):

@@ -48,6 +48,14 @@ class CentredPolynomial(NamedTuple):
     params: Params
 
 
+class Design(NamedTuple):
+    """What a direct solver learns of the centred, weighted X."""
+
+    rank: Array
+    root: Array
+    """A matrix with the same singular values, over the root of the total weight."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Solution:
@@ -61,8 +69,7 @@ class Solution:
     solver: str = field(metadata={"static": True})
     history: Any = None
     """A descent's `History`; the exact solvers have none."""
-    rank: Array | None = None
-    """The rank that a direct solver found."""
+    design: Design | None = None
     centred: CentredPolynomial | None = None
 
     @property
@@ -78,7 +85,7 @@ class Solution:
         if isinstance(status, np.generic):
             status, n_iter = Status(status), int(n_iter)
         history = None if self.history is None else self.history[0]
-        return Solution(params, status, n_iter, gap, self.solver, history, self.rank)
+        return Solution(params, status, n_iter, gap, self.solver, history)
 
 
 def stack(solutions: Sequence[Solution]) -> Solution:

@@ -1,4 +1,4 @@
-"""Least squares and ridge by factorisation, with the minimum-norm answer where there are many."""
+"""Least squares and ridge on tall data, with the minimum-norm answer where there are many."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from jaxreg.solvers.exact.extended import Pair, power_of_two, product, split
 from jaxreg.solvers.exact.factor import Factor, cholesky, least_norm, pivoted_qr
 from jaxreg.solvers.exact.refinement import refine
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.solution import CentredPolynomial, Solution, Status, judge
+from jaxreg.solvers.solution import CentredPolynomial, Design, Solution, Status, judge
 
 REFINABLE_CONDITION = 1e11
 """Up to here, a Cholesky factor of the Gram matrix is good enough to refine with."""
@@ -34,31 +34,36 @@ class Factorised(NamedTuple):
     """Known after QR: coefficients that agree on its rows fit equally well."""
 
 
-def solve_direct(problem: Problem, tol: Array) -> Solution:
-    if not problem.data.is_tall:
-        return _solve_wide(problem, tol)
+def solve_tall(problem: Problem, tol: Array) -> Solution:
     if tracing():
         problem, factor, coef, _, row_space = _by_qr(problem)
         coef = least_norm(row_space, row_space @ coef, factor.independent)
-        return _solution(problem, coef, _rounding_loss(problem, factor, coef), tol, "qr", factor)
+        return solution_of(problem, coef, rounding_loss(problem, factor, coef), tol, "qr")
 
     found = factorise(problem)
+    factor, basis = found.factor, found.problem.data.expansion
     solution, drop, passes = _polish(found)
-    expansion = found.problem.data.expansion
-    plain = solution.rounded() if expansion.origin is None else _to_plain(expansion, solution)
-    coef = plain[1:]
-    if found.row_space is not None and not found.factor.independent.all():
-        rows = found.row_space
-        target = rows @ solution.rounded()[1:]
-        rows = rows if expansion.origin is None else rows @ expansion.from_plain()[1:, 1:]
-        coef = least_norm(rows, target, found.factor.independent)
-    intercept = plain[0] if coef.base is plain else problem.intercept(coef.T)
-    name = "cholesky" if found.row_space is None else "qr"
-    result = _solution(found.problem, coef, drop, tol, name, found.factor, intercept, 1 + passes)
-    if expansion.origin is None or not found.factor.independent.all():
-        return result
-    centred = Params(solution.rounded()[1:].T, solution.rounded()[0])
-    return replace(result, centred=CentredPolynomial(expansion, centred))
+    fitted = solution.rounded()
+    to_basis = None if basis.origin is None else basis.from_plain()[1:, 1:]
+    plain = fitted if to_basis is None else _to_plain(basis, solution)
+    if found.row_space is not None and not factor.independent.all():
+        rows = found.row_space if to_basis is None else found.row_space @ to_basis
+        coef = least_norm(rows, found.row_space @ fitted[1:], factor.independent)
+        plain = np.vstack([problem.intercept(coef.T), coef])
+    result = solution_of(
+        found.problem, plain[1:], drop, tol, "cholesky" if found.row_space is None else "qr"
+    )
+    return replace(
+        result,
+        params=Params(plain[1:].T, plain[0]),
+        n_iter=result.n_iter + passes,
+        design=Design(
+            factor.independent.sum(), factor.root if to_basis is None else factor.root @ to_basis
+        ),
+        centred=None
+        if to_basis is None or not factor.independent.all()
+        else CentredPolynomial(basis, Params(fitted[1:].T, fitted[0])),
+    )
 
 
 def factorise(problem: Problem) -> Factorised:
@@ -136,7 +141,7 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
         )
     if needed:
         return refine(problem, factor, found.ridge_root, start)
-    return Pair(start, np.zeros_like(start)), _rounding_loss(problem, factor, coef), 0
+    return Pair(start, np.zeros_like(start)), rounding_loss(problem, factor, coef), 0
 
 
 def _to_plain(expansion: Expansion, solution: Pair) -> np.ndarray:
@@ -146,63 +151,15 @@ def _to_plain(expansion: Expansion, solution: Pair) -> np.ndarray:
     return product(matrix, Pair(solution.head / scale, solution.tail / scale)).rounded()
 
 
-def _solve_wide(problem: Problem, tol: Array) -> Solution:
-    """Ridge is the shortest (u, r) with (A/√l2)·u + r = B, so one least-norm solve serves both."""
-    xp = namespace()
-    block = problem.data.block()
-    A, B = problem.centred(block)
-    moments, eps = problem.marginals(), epsilon(A)
-    l2 = problem.penalty.weights(A.shape[1])[1].astype(A.dtype)
-    is_ridge = xp.any(l2 > 0)
-    # An unpenalised feature is the limit of a penalty too small to show.
-    unit = xp.where(is_ridge, ratio(1, xp.sqrt(xp.where(l2 > 0, l2, eps * moments.variance))), 1)
-    A *= unit[None]
-    slack = is_ridge * xp.eye(len(A), dtype=A.dtype)
-
-    if not tracing():
-        kernel = A @ A.T + slack
-        if problem.fit_intercept:  # Centring leaves one direction empty, and B has none of it.
-            weights = np.ones(len(A)) if block.weights is None else block.weights
-            empty = np.sqrt(weights / moments.weight)
-            kernel += np.outer(empty, empty * kernel.diagonal().mean())
-        if (factor := cholesky(kernel, HARMLESS_CONDITION**1.5)) is not None:
-            dual = factor.solve(B)
-            scaled = dual.T @ A
-            error = B - A @ scaled.T - is_ridge * dual
-            correction = factor.solve(error)
-            coef = (unit * (scaled + correction.T @ A)).T
-            rank = factor.independent.sum() - problem.fit_intercept
-            solution = _solution(problem, coef, 0.5 * (error**2).sum(0), tol, "cholesky", factor)
-            return replace(solution, rank=max(rank, 0))
-
-    noise = column_noise(problem) * unit
-    if problem.penalty.l2 is not None:
-        A, noise = xp.hstack([A, slack]), xp.append(noise, xp.full(len(A), 32, A.dtype))
-    factor, scaled, row_space = pivoted_qr(A, B, noise)
-    scaled = least_norm(row_space, row_space @ scaled, factor.independent)
-    coef = unit[:, None] * scaled[: len(unit)]
-    return _solution(problem, coef, _rounding_loss(problem, factor, coef), tol, "qr", factor)
-
-
-def _rounding_loss(problem: Problem, factor: Factor, coef: Array) -> Array:
+def rounding_loss(problem: Problem, factor: Factor, coef: Array) -> Array:
     """A bound on how far a stable factorisation's rounding leaves the objective from its least."""
     moments = problem.marginals()
     size = moments.variance**0.5 @ abs(coef) + factor.condition * moments.yy**0.5
     return 0.5 * (4 * epsilon(coef) * size) ** 2
 
 
-def _solution(
-    problem: Problem,
-    coef: Array,
-    excess: Array,
-    tol: Array,
-    name: str,
-    factor: Factor,
-    intercept: Array | None = None,
-    n_iter: int = 1,
-) -> Solution:
+def solution_of(problem: Problem, coef: Array, excess: Array, tol: Array, name: str) -> Solution:
+    """`coef` has a column a target, and `excess` bounds each objective's excess over its least."""
     gap = ratio(2 * excess, problem.marginals().yy)
-    params = Params(coef.T, problem.intercept(coef.T) if intercept is None else intercept)
-    status = judge(gap, tol, int(Status.STALLED))
-    counts = namespace().full(len(gap), n_iter)
-    return Solution(params, status, counts, gap, name, rank=factor.independent.sum())
+    status, n_iter = judge(gap, tol, int(Status.STALLED)), namespace().full(len(gap), 1)
+    return Solution(Params(coef.T, problem.intercept(coef.T)), status, n_iter, gap, name)

@@ -22,6 +22,8 @@ class Factor(NamedTuple):
     independent: Array
     condition: Array
     """Roughly, the relative error of a solve in units of rounding."""
+    root: Array
+    """A matrix whose product with itself is H, in H's own order and units."""
 
     def solve(self, gradient: Array) -> Array:
         """A solution of H·x = gradient, for a matrix of right-hand sides."""
@@ -45,7 +47,8 @@ def cholesky(matrix: np.ndarray, worst_condition: float) -> Factor | None:
     upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
     if failed or (inverse_condition := lapack.dpocon(upper, norm)[0]) < 1 / worst_condition:
         return None
-    return Factor(upper, scale, np.arange(len(scale)), scale > 0, 1 / inverse_condition)
+    order = np.arange(len(scale))
+    return Factor(upper, scale, order, scale > 0, 1 / inverse_condition, upper * scale)
 
 
 def pivoted_qr(A: Array, B: Array, noise: Array) -> tuple[Factor, Array, Array]:
@@ -62,7 +65,8 @@ def pivoted_qr(A: Array, B: Array, noise: Array) -> tuple[Factor, Array, Array]:
     upper = xp.where(independent[:, None] & independent[None], R[:, : len(R)], identity)
     inverse = solve_upper(upper, identity) * independent[:, None]
     sensitivity = xp.linalg.norm(inverse, axis=1)
-    factor = Factor(upper, noise, order, independent, sensitivity.max() * pivots[0])
+    root = R[:, xp.argsort(order)] * noise[None]
+    factor = Factor(upper, noise, order, independent, sensitivity.max() * pivots[0], root)
 
     # Each column as a mix of the independent ones. A share that is only rounding must go: in
     # the user's units it could be huge, and would move weight between unrelated columns.

@@ -12,7 +12,9 @@ from jaxreg._progress import progress
 from jaxreg.losses import constant_curvature, half_squared_error
 from jaxreg.model import Params
 from jaxreg.solvers.exact import active_set, working_set
-from jaxreg.solvers.exact.direct import solve_direct
+from jaxreg.solvers.exact.direct import solve_tall
+from jaxreg.solvers.exact.spectrum import ridge_path
+from jaxreg.solvers.exact.wide import solve_wide
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
 from jaxreg.solvers.solution import Solution
 
@@ -35,15 +37,20 @@ class Exact(Solver):
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         problem = _with_half_squared_error(problem)
         if _is_smooth(problem):
-            return solve_direct(problem, self.tol_for(problem.data))
+            solve = solve_tall if problem.data.is_tall else solve_wide
+            return solve(problem, self.tol_for(problem.data))
         fit = self._fit_path(problem, np.ones(1), init)
         return _solution(problem, active_set.Fit(*(field[0] for field in fit)))
 
     def solve_path(self, problem: Problem, alphas: Array) -> Solution:
         problem = _with_half_squared_error(problem)
-        if _is_smooth(problem):
-            return super().solve_path(problem, alphas)
-        return _solution(problem, self._fit_path(problem, alphas, None))
+        if not _is_smooth(problem):
+            return _solution(problem, self._fit_path(problem, alphas, None))
+        if not tracing() and len(alphas) > 2 and alphas.min() > 0 and np.any(problem.penalty.l2):
+            solution = ridge_path(problem, alphas, self.tol)
+            if solution.converged.all():
+                return solution
+        return super().solve_path(problem, alphas)
 
     def _fit_path(self, problem: Problem, alphas: Array, init: Params | None) -> active_set.Fit:
         """Fits with axes of alphas, then targets."""

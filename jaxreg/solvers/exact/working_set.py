@@ -9,10 +9,9 @@ import numpy as np
 
 from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
-from jaxreg.data.dataset import Block
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.quadratic import Gram, Quadratic, Residual, Root, Terms, duality_gap
+from jaxreg.solvers.quadratic import Gram, Quadratic, Root, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
 FEW_FEATURES = 256
@@ -55,7 +54,7 @@ def solve_in_parts(
     terms, marginals = problem.terms(), problem.marginals()
     spread, yy = np.sqrt(marginals.variance), marginals.yy[0]
     coef = np.clip(np.where((spread > 0) & (yy > 0), start, 0), terms.lower, terms.upper)
-    residual = _residual(problem, coef)
+    residual = problem.residual(coef)
     fits = []
     with progress("alphas", len(alphas)) as advance:
         for alpha in alphas:
@@ -74,7 +73,7 @@ def solve_in_parts(
                 fit = solve_whole(part, few_terms, np.ones(1), coef[chosen], tol / 4, 1000)
                 coef = np.zeros_like(coef)
                 coef[chosen] = fit.coef[0]
-                residual = _residual(problem, coef)
+                residual = problem.residual(coef)
                 rounds += 1
                 advance(0)
             fits.append((coef, gap, rounds, int(status)))
@@ -105,25 +104,3 @@ def _part(problem: Problem, features: np.ndarray) -> Quadratic:
     if len(features) <= max(FEW_FEATURES, 2 * problem.data.n_rows):
         part.data.moments()
     return part.quadratic()
-
-
-def _residual(problem: Problem, coef: Array) -> Residual:
-    """From the moments if they are known, and else from one read of the rows."""
-    if problem.data.has_moments:
-        return problem.quadratic().residual(coef)
-    means, support = problem.marginals(), np.flatnonzero(coef)
-    if len(support) == 0:
-        return Residual(means.xy[:, 0], means.yy[0])
-
-    def of_block(block: Block) -> Array:
-        centred = block.X[:, support] - means.x_mean[support]
-        residual = block.Y[:, 0] - means.y_mean[0] - centred @ coef[support]
-        weighted = residual if block.weights is None else block.weights * residual
-        return np.append(weighted @ block.X, (weighted.sum(), weighted @ residual))
-
-    totals = problem.data.map_blocks(of_block, np.add, "checking features") / means.weight
-    correlation = totals[:-2] - totals[-2] * means.x_mean
-    # Large means cost the uncentred product digits, which the support cannot spare.
-    if np.any(means.x_mean**2 > 64 * means.variance):
-        correlation[support] = _part(problem, support).residual(coef[support]).correlation
-    return Residual(correlation, totals[-1])

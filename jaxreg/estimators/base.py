@@ -1,0 +1,205 @@
+"""What all estimators share: their options, their input checks, and `predict`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from jaxreg._arrays import Array, full_precision
+from jaxreg._checks import check_bounds, check_choice, check_count, check_flag
+from jaxreg.data.dataset import Dataset
+from jaxreg.data.polynomial import Expansion
+from jaxreg.estimators.failure import report
+from jaxreg.estimators.prediction import predict
+from jaxreg.losses import Loss, half_squared_error
+from jaxreg.model import Params
+from jaxreg.penalties import Penalty
+from jaxreg.selection.paths import check_penalty_factor
+from jaxreg.selection.recipe import Recipe
+from jaxreg.solvers.api import choose_solver, on_host
+from jaxreg.solvers.problem import Problem, Solver
+from jaxreg.solvers.solution import CentredPolynomial, Solution, stack
+
+SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+"""These name ways to the same answer, so they leave the choice to "auto"."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearModel(RegressorMixin, BaseEstimator):
+    """The parameters and the fitted attributes of every estimator.
+
+    Attributes:
+        fit_intercept: Whether to fit an intercept, or hold it at zero.
+        degree: Fit a polynomial of this degree in the columns. `predict` takes the raw columns.
+        standardize: Penalise the standardised coefficients. `coef_` stays in X's units.
+        penalty_factor: One penalty weight a feature; 0 leaves a feature unpenalised.
+        bounds: (lower, upper) for the coefficients; each a number, one a feature, or `None`.
+        positive: Keep every coefficient at or above zero.
+        solver: "auto", "bgd", "sgd", "mbgd", or a solver object.
+        tol: The gap to reach. `None` leaves the solver's own, as for the next two.
+        max_iter: The most rounds of the exact solver, or passes of a descent.
+        random_state: Seeds the shuffle of SGD and MBGD.
+        copy_X: Has no effect: X is never changed.
+        coef_: One coefficient a feature, in the order of `polynomial_features`; a row a target.
+        intercept_: A number, or one a target.
+        gap_: How far the objective may be from its least, over that of the best constant.
+        n_iter_: The solver's count of rounds or passes.
+        solver_: The name of what ran.
+        history_: A descent's `History`, and `None` for the exact solver.
+    """
+
+    fit_intercept: bool = True
+    degree: int = 1
+    standardize: bool = False
+    penalty_factor: Array | None = None
+    bounds: tuple[Array | None, Array | None] | None = None
+    positive: bool = False
+    solver: str | Solver = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    random_state: Any = None
+    copy_X: bool = True
+
+    _keeps_column_y: ClassVar[bool] = False
+    """Whether a y of one column gives `coef_` one row, as in scikit-learn's class of the name."""
+
+    def predict(self, X: Array) -> Array:
+        """The fitted values for the raw columns X: one a row, or a column a target."""
+        if not hasattr(self, "coef_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
+        X = self._check_X(X, reset=False)
+        params, expansion = Params(self.coef_, self.intercept_), Expansion(self.degree)
+        if (precise := getattr(self, "_precise", None)) is not None:
+            rounded, polynomial = precise
+            expansion = Expansion(polynomial.expansion.degree)
+            if all(map(np.array_equal, params, rounded)):  # Unless the user has changed them.
+                expansion, params = polynomial
+        fitted = predict(X, expansion, params)
+        return fitted if np.ndim(self.coef_) == 2 else fitted[:, 0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _fit_with(
+        self, fit: Callable[[Dataset], Solution], X: Any, y: Any, sample_weight: Any
+    ) -> Self:
+        with self._all_or_nothing(), full_precision():
+            X, y = self._check_X(X, reset=True), self._check_y(y)
+            data = Dataset.checked(X, y, sample_weight, self.degree)
+            self._adopt(fit(data), data, is_column=y.shape[1:] == (1,))
+        return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _check_X(self, X: Any, *, reset: bool) -> Array:
+        """X's shape and column names. Its values are checked by the pass that reads them."""
+        is_plain = type(X) is np.ndarray or isinstance(X, jax.Array)
+        if is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+            if reset:
+                vars(self).pop("feature_names_in_", None)
+                self.n_features_in_ = X.shape[1]
+            elif hasattr(self, "feature_names_in_") or X.shape[1] != vars(self).get(
+                "n_features_in_"
+            ):
+                validate_data(self, X, reset=False, skip_check_array=True)
+            return X
+        if np.ma.is_masked(X):
+            raise ValueError("X has masked entries; drop or fill them")
+        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+
+    def _check_y(self, y: Any) -> Array:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        if isinstance(y, jax.Array) or (type(y) is np.ndarray and y.dtype.kind in "fiub"):
+            return y
+        if np.ma.is_masked(y):
+            raise ValueError("y has masked entries; drop or fill them")
+        return check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
+
+    def _recipe(self, data: Dataset, penalty: Penalty, **options: Any) -> Recipe:
+        for flag in ("fit_intercept", "standardize", "positive"):
+            check_flag(flag, getattr(self, flag))
+        if self.penalty_factor is not None:
+            penalty = penalty.scaled(check_penalty_factor(self.penalty_factor, data.n_features))
+        bounds = check_bounds(self.bounds, data.n_features)
+        if self.positive:
+            lower, upper = bounds or (0.0, np.inf)
+            if np.any(upper < 0):
+                raise ValueError("positive=True contradicts an upper limit below zero in bounds")
+            bounds = check_bounds((np.maximum(lower, 0), upper), data.n_features)
+        return Recipe(on_host(penalty), bounds, self.fit_intercept, self.standardize, **options)
+
+    def _solver(self, loss: Loss = half_squared_error) -> Solver:
+        is_hint = isinstance(self.solver, str) and self.solver in SCIKIT_LEARN_SOLVERS
+        solver: Any = choose_solver("auto" if is_hint else self.solver, loss)
+        overrides = {"tol": self.tol, "max_iter": self.max_iter}
+        if self.random_state is not None and any(f.name == "seed" for f in fields(solver)):
+            overrides["seed"] = _seed(self.random_state)
+        overrides = {name: value for name, value in overrides.items() if value is not None}
+        return replace(solver, **overrides) if overrides else solver
+
+    def _solve(self, problem: Problem, alpha: Array = 1.0, init: Params | None = None) -> Solution:
+        """Solve with the penalty scaled by `alpha`, which may be one number a target."""
+        solver = self._solver(problem.loss)
+        if np.ndim(alpha) == 0:
+            problem = problem.scaled(alpha)
+            solution = solver.solve(problem, init)
+            report(solver, problem, solution)
+            return solution
+        if problem.data.is_tall:  # The targets share them.
+            problem.data.moments()
+        return stack([self._solve(problem.target(i), a).only_target() for i, a in enumerate(alpha)])
+
+    def _adopt(self, solution: Solution, data: Dataset, *, is_column: bool = False) -> None:
+        dtype = np.float32 if data.X.dtype == np.float32 else np.float64
+        coef, intercept = (np.array(values, dtype) for values in solution.params)
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError(f"the coefficients overflow {coef.dtype}; rescale X or y")
+        single = solution.only_target() if data.n_targets == 1 else solution
+        is_flat = data.n_targets == 1 and not (is_column and self._keeps_column_y)
+        self.coef_ = coef[0] if is_flat else coef
+        self.intercept_ = intercept[0] if data.n_targets == 1 and not is_column else intercept
+        self.n_iter_, self.gap_ = single.n_iter, single.gap
+        self.solver_, self.history_ = single.solver, single.history
+        self._precise = None
+        if data.expansion.degree > 1:
+            polynomial = solution.centred or CentredPolynomial(data.expansion, solution.params)
+            self._precise = Params(self.coef_.copy(), self.intercept_.copy()), polynomial
+
+
+def check_hints(estimator: Any) -> None:
+    """scikit-learn's options for coordinate descent cannot change the answer, but can be wrong."""
+    check_choice("selection", estimator.selection, ("cyclic", "random"))
+    if not hasattr(estimator.precompute, "shape"):
+        check_choice("precompute", estimator.precompute, ("auto", True, False))
+
+
+def absolute_gap(gap: Array | None, problem: Problem) -> Array | None:
+    """scikit-learn's `dual_gap_`, which is in the units of the objective."""
+    return None if gap is None else np.squeeze(gap * problem.marginals().yy / 2)[()]
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return check_count("random_state", random_state, least=0)

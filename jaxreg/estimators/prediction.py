@@ -1,0 +1,38 @@
+"""Fitted values, with polynomial terms made one block of rows at a time."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg._arrays import Array, as_floats, full_precision
+from jaxreg._checks import check_finite, is_traced
+from jaxreg.data.dataset import Dataset
+from jaxreg.data.polynomial import Expansion
+from jaxreg.model import Params
+
+
+def predict(X: Array, expansion: Expansion, params: Params) -> Array:
+    """One column a target, in X's precision and in X's kind of array."""
+    coef, intercept = np.atleast_2d(params.coef).T, np.reshape(params.intercept, (1, -1))
+    if isinstance(X, jax.Array):
+        dtype = as_floats(X[:0]).dtype
+        with full_precision():
+            fitted = (expansion(X.astype(jnp.result_type(float))) @ coef + intercept).astype(dtype)
+    else:
+        with np.errstate(all="ignore"):
+            fitted = _on_host(X, expansion, coef, intercept)
+    # A value of X that is not finite spoils its row's prediction, which is far cheaper to check.
+    if not is_traced(fitted) and not np.isfinite(fitted).all():
+        check_finite("X", X)
+        raise ValueError(f"X is too large: the predictions overflow {fitted.dtype}")
+    return fitted
+
+
+def _on_host(X: Array, expansion: Expansion, coef: Array, intercept: Array) -> Array:
+    if expansion.degree == 1 and X.dtype == coef.dtype:
+        fitted = X @ coef
+        fitted += intercept
+        return fitted
+    data = Dataset(X, np.empty((len(X), 0)), None, expansion)
+    parts = data.map_blocks(lambda block: [block.X @ coef + intercept], list.__add__, "predicting")
+    return np.concatenate(parts, dtype=np.float32 if X.dtype == np.float32 else np.float64)

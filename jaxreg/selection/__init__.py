@@ -1,0 +1,1 @@
+"""Paths, folds and the choice of alpha."""
