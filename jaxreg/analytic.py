@@ -9,7 +9,7 @@ With residuals r = X·w + b − y and weights s that sum to 1, the chain rule gi
 from jaxreg._arrays import Array, as_floats, follows_inputs, namespace
 from jaxreg.losses import Huber, Loss, constant_curvature, half_squared_error, log_cosh, unwrap
 from jaxreg.model import Batch, Params, check_arguments
-from jaxreg.penalties import Penalty
+from jaxreg.penalties import Custom, Penalty
 
 __all__ = ["gradient", "hessian", "loss_derivatives", "penalty_gradient", "penalty_hessian"]
 
@@ -77,7 +77,7 @@ def loss_derivatives(loss: Loss, prediction: Array, y: Array) -> tuple[Array, Ar
 
 def penalty_gradient(penalty: Penalty, coef: Array) -> Array:
     """l1·sign(w) + l2·w. At a zero coefficient this is the subgradient 0."""
-    coef = as_floats(coef)
+    coef = _checked(penalty, coef)
     xp = namespace(coef)
     of_l1 = xp.zeros_like(coef) if penalty.l1 is None else penalty.l1 * xp.sign(coef)
     return of_l1 if penalty.l2 is None else of_l1 + penalty.l2 * coef
@@ -85,6 +85,12 @@ def penalty_gradient(penalty: Penalty, coef: Array) -> Array:
 
 def penalty_hessian(penalty: Penalty, coef: Array) -> Array:
     """diag(l2), since the L1 term is linear wherever it has a derivative."""
-    coef = as_floats(coef)
+    coef = _checked(penalty, coef)
     xp = namespace(coef, penalty.l2)
     return xp.diag(xp.zeros_like(coef) + (0.0 if penalty.l2 is None else penalty.l2))
+
+
+def _checked(penalty: Penalty, coef: Array) -> Array:
+    if isinstance(penalty, Custom):
+        raise ValueError("only the L1 and L2 penalties have hand-derived gradients; use autodiff")
+    return as_floats(coef)

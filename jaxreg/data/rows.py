@@ -1,8 +1,9 @@
 """Rows as compiled code reads them: gathered in batches, or added up block by block."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,13 @@ from jaxreg.data.dataset import DEVICE_BLOCK, Dataset
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Batch
 
-Carry = TypeVar("Carry")
+Step: TypeAlias = Callable[[PyTree, Batch, Array | None], tuple[PyTree, Array | None]]
 
 ALIGNMENT = 64
 """JAX shares a NumPy array's memory only if it starts at a multiple of this many bytes."""
 WORTH_BORROWING = 2**20
-CACHED_BLOCK = 2**17
+# In numbers. A block is read twice, so it stays in cache; a gather is large, so its reads overlap.
+CACHED_BLOCK, GATHER = 2**14, 2**18
 
 
 @jax.tree_util.register_dataclass
@@ -84,8 +86,7 @@ class Rows:
             X = Borrowed.of(np.ascontiguousarray(X, X.dtype.newbyteorder("=")))
         elif isinstance(X, np.ndarray):
             X = np.asarray(X, float)
-        numbers = CACHED_BLOCK if on_host or jax.default_backend() == "cpu" else DEVICE_BLOCK
-        block_rows = max(1, numbers // data.n_features)
+        block_rows = max(8, (CACHED_BLOCK if on_host else DEVICE_BLOCK) // data.n_features)
         return jax.device_put(cls(X, *data.target_rows(), data.expansion, centre, block_rows))
 
     def __len__(self) -> int:
@@ -94,49 +95,61 @@ class Rows:
     def take(self, index: Array) -> Batch:
         return self._batch(self.X[index], lambda column: column[index])
 
-    def mean(self, of_batch: Callable[[Batch], PyTree]) -> PyTree:
-        """The mean over all rows, given a function that returns the mean over a batch."""
+    def mean(
+        self, of_batch: Callable[[Batch], PyTree], part: Array = 0, n_parts: int = 1
+    ) -> PyTree:
+        """The mean over all rows, given a function that returns the mean over a batch.
+
+        With `n_parts`, it is one of that many terms whose sum is the mean.
+        """
 
         def share(batch: Batch) -> PyTree:
             return jax.tree.map(lambda mean: mean * (len(batch.y) / len(self)), of_batch(batch))
 
-        def add(total: PyTree, batch: Batch) -> PyTree:
+        def add(block: Array, total: PyTree) -> PyTree:
+            batch = self._block(margin + block * self.block_rows)
             return jax.tree.map(jnp.add, total, share(batch))
 
         margin = self.X.margin if isinstance(self.X, Borrowed) else 0
         n_blocks = (len(self) - 2 * margin - 1) // self.block_rows
         stop = margin + n_blocks * self.block_rows
         if margin:
-            total = share(self.take(np.r_[:margin, stop : len(self)]))
+            rest = share(self.take(np.r_[:margin, stop : len(self)]))
         else:
-            total = share(self._batch(self.X[stop:], lambda column: column[stop:]))
+            rest = share(self._batch(self.X[stop:], lambda column: column[stop:]))
+        total = jax.tree.map(lambda term: term / n_parts, rest)
         if n_blocks == 0:
             return total
-        starts = jnp.arange(margin, stop, self.block_rows)
-        return lax.scan(lambda total, at: (add(total, self._block(at)), None), total, starts)[0]
+        first, last = (n_blocks * end // n_parts for end in (part, part + 1))
+        return lax.fori_loop(first, last, add, total)
 
     def fold(
-        self, step: Callable[[Carry, Batch], Carry], carry: Carry, order: Array, batch_size: int
-    ) -> Carry:
-        """Call `step` on each batch of rows in `order`. The last batch may be short."""
+        self, step: Step, carry: PyTree, order: Array, batch_size: int, notes: Array | None = None
+    ) -> tuple[PyTree, Array | None]:
+        """Call `step` on each batch of rows in `order`. The last batch may be short.
 
-        def over_batches(carry: Carry, index: Array) -> tuple[Carry, None]:
-            # Gathering many batches at once lets the reads from memory overlap.
-            batches = jax.tree.map(
-                lambda rows: rows.reshape(-1, batch_size, *rows.shape[1:]), self.take(index)
-            )
-            return lax.scan(lambda carry, batch: (step(carry, batch), None), carry, batches)[
-                0
-            ], None
+        `notes` holds a number for each row. A step gets those of its batch, and returns new ones.
+        """
 
-        gathered = batch_size * (1 if batch_size >= 64 else -(-2 * self.block_rows // batch_size))
-        in_gathers = len(self) - len(self) % gathered
-        in_batches = len(self) - len(self) % batch_size
-        if in_gathers:
-            carry = lax.scan(over_batches, carry, order[:in_gathers].reshape(-1, gathered))[0]
-        if in_batches > in_gathers:
-            carry = over_batches(carry, order[in_gathers:in_batches])[0]
-        return step(carry, self.take(order[in_batches:])) if len(self) > in_batches else carry
+        def over_batches(carry: PyTree, index: Array) -> tuple[PyTree, Array | None]:
+            rows = self.take(index.ravel()), None if notes is None else notes[index.ravel()]
+            batches = jax.tree.map(lambda part: part.reshape(index.shape + part.shape[1:]), rows)
+            return lax.scan(lambda carry, batch: step(carry, *batch), carry, batches)
+
+        width = self.expansion.n_terms(self.X.shape[1])
+        a_gather = 1 if batch_size >= 64 else max(1, GATHER // (width * batch_size))
+        n_gathers, n_batches = divmod(len(self) // batch_size, a_gather)
+        shapes = (n_gathers, a_gather, batch_size), (1, n_batches, batch_size)
+        done = 0
+        written: list[PyTree] = []
+        for shape in (*shapes, (1, 1, len(self) % batch_size)):
+            if size := math.prod(shape):
+                carry, new = lax.scan(over_batches, carry, order[done : done + size].reshape(shape))
+                done += size
+                written.append(new)
+        if notes is None:
+            return carry, None
+        return carry, notes.at[order].set(jnp.concatenate([new.ravel() for new in written]))
 
     def _block(self, start: Array) -> Batch:
         def cut(array: Array) -> Array:

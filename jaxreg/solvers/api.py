@@ -11,13 +11,20 @@ from jaxreg._checks import check_bounds, check_flag
 from jaxreg.data.dataset import Dataset
 from jaxreg.losses import Loss, as_pytree, constant_curvature, half_squared_error
 from jaxreg.model import Params, check_params
-from jaxreg.penalties import Penalty, check_penalty
-from jaxreg.solvers.descent.methods import BGD, MBGD, SGD
+from jaxreg.penalties import Custom, Penalty, check_penalty
+from jaxreg.solvers.descent.methods import BGD, MBGD, SAGA, SGD, SVRG
 from jaxreg.solvers.exact.method import Exact
 from jaxreg.solvers.problem import Problem, Solver
 from jaxreg.solvers.solution import Solution
 
-NAMED_SOLVERS = {"auto": Exact(), "bgd": BGD(), "sgd": SGD(), "mbgd": MBGD()}
+NAMED_SOLVERS = {
+    "auto": Exact(),
+    "bgd": BGD(),
+    "sgd": SGD(),
+    "mbgd": MBGD(),
+    "svrg": SVRG(),
+    "saga": SAGA(),
+}
 
 
 def solve(
@@ -38,9 +45,9 @@ def solve(
         X: Rows by features.
         y: One value a row, or one column for each target.
         loss: A function of (prediction, y) that gives one value a row.
-        penalty: From `jaxreg.penalties`.
-        solver: "auto", "bgd", "sgd", "mbgd", or a solver object. "auto" is `Exact` for a
-            squared loss, and `BGD` for any other.
+        penalty: From `jaxreg.penalties`, or a smooth function of the coefficients.
+        solver: "auto", "bgd", "sgd", "mbgd", "svrg", "saga", or a solver object. "auto" is
+            `Exact` for a squared loss with L1 and L2 penalties, and `BGD` for anything else.
         sample_weight: One non-negative weight a row.
         fit_intercept: Whether to fit an intercept, or hold it at zero.
         bounds: (lower, upper) for the coefficients; each a number, one a feature, or `None`.
@@ -60,14 +67,17 @@ def solve(
             bool(fit_intercept),
             as_pytree(loss),
         )
-        solution = choose_solver(solver, loss).solve(problem, on_host(_check_init(init, data)))
+        chosen = choose_solver(solver, loss, problem.penalty)
+        solution = chosen.solve(problem, on_host(_check_init(init, data)))
         if data.n_targets == 1:
             solution = solution.only_target()
         params, history = like_data((solution.params, solution.history), X, y)
         return replace(solution, params=params, history=history)
 
 
-def choose_solver(solver: Any, loss: Loss = half_squared_error) -> Solver:
+def choose_solver(
+    solver: Any, loss: Loss = half_squared_error, penalty: Penalty | None = None
+) -> Solver:
     if isinstance(solver, Solver):
         return solver
     if not isinstance(solver, str) or solver not in NAMED_SOLVERS:
@@ -75,7 +85,8 @@ def choose_solver(solver: Any, loss: Loss = half_squared_error) -> Solver:
             f"solver must be one of {', '.join(map(repr, NAMED_SOLVERS))}, "
             f"or an object such as BGD(), got {solver!r}"
         )
-    return NAMED_SOLVERS["bgd" if solver == "auto" and not constant_curvature(loss) else solver]
+    has_exact = constant_curvature(loss) and not isinstance(penalty, Custom)
+    return NAMED_SOLVERS["bgd" if solver == "auto" and not has_exact else solver]
 
 
 def on_host(tree: PyTree) -> PyTree:

@@ -3,6 +3,7 @@
 A state is any pytree with `n_iter` and `status`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxreg._arrays import PyTree, tracing
+from jaxreg._arrays import Array, PyTree, select, tracing
 from jaxreg._progress import progress
 from jaxreg.solvers.solution import RUNNING
 
@@ -20,13 +21,30 @@ WORK_A_CALL = 2**23
 LONGEST_SCAN, TRACED_SCAN = 512, 8
 
 
+@jax.custom_batching.custom_vmap
+def _in_any_member(condition: Array) -> Array:
+    """One answer for a whole `vmap` batch. Branching on each member's would copy the data."""
+    return condition
+
+
+@_in_any_member.def_vmap
+def _over_members(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return _in_any_member(condition.any()), False
+
+
 def scan_while_running(
     step: Callable[[Any], Any], record: Callable[[Any], PyTree], state: Any, length: int
 ) -> tuple[Any, PyTree]:
     """`length` steps, of which those after the stop do nothing, and a record of each."""
 
+    # Going backwards, each step is run again, so that only the states between steps are stored.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step_if_running(state: Any) -> Any:
+        return select(state.status == RUNNING, step(state), state)
+
     def body(state: Any, _: None) -> tuple[Any, PyTree]:
-        state = lax.cond(state.status == RUNNING, step, lambda state: state, state)
+        running = _in_any_member(state.status == RUNNING)
+        state = lax.cond(running, step_if_running, lambda state: state, state)
         return state, record(state)
 
     return lax.scan(body, state, length=length)
@@ -46,7 +64,7 @@ def run(
     if tracing():
         return _run_traced(advance, state, max_iter) if stops_early else advance(state, max_iter)
     length = min(max(WORK_A_CALL // work, 1), LONGEST_SCAN)
-    pieces = []
+    pieces: list[PyTree] = []
     with progress("passes", None if stops_early else max_iter) as count:
         while not pieces or int(state.status) == RUNNING:
             state, records = advance(state, length)
@@ -74,8 +92,9 @@ def _run_traced(
         )
         return state, records, filled + TRACED_SCAN
 
-    state, records, filled = lax.while_loop(
-        lambda carry: (carry[0].status == RUNNING) | (carry[2] == 0), body, (state, empty, 0)
-    )
+    def unfinished(carry: tuple[Any, PyTree, Any]) -> Array:
+        return _in_any_member(carry[0].status == RUNNING) | (carry[2] == 0)
+
+    state, records, filled = lax.while_loop(unfinished, body, (state, empty, 0))
     last_known = jnp.minimum(jnp.arange(max_iter), filled - 1)
     return state, jax.tree.map(lambda whole: whole[last_known], records)

@@ -1,17 +1,18 @@
 """`minimize`: plain gradient descent on any function."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxreg._arrays import Array, PyTree, as_floats, follows_inputs, select, tracing
+from jaxreg._arrays import Array, PyTree, as_floats, follows_inputs, namespace, select, tracing
 from jaxreg._checks import check_count, check_finite, check_range, real_array
 from jaxreg.solvers.loop import run, scan_while_running
+from jaxreg.solvers.pinned import pin
 from jaxreg.solvers.solution import RUNNING, Status
 
 
@@ -56,34 +57,49 @@ def minimize(
     """
     check_count("max_iter", max_iter)
     tol = None if tol is None else check_range("tol", tol)
-    if not callable(learning_rate):
-        learning_rate = check_range("learning_rate", learning_rate, positive=True)
     x0 = jax.tree.map(_check_leaf, x0)
+    if not jax.tree.leaves(x0):
+        raise ValueError(f"x0 must hold at least one number, got {x0!r}")
     if (fun := jnp.asarray(f(x0))).shape != ():
         raise ValueError(f"f must return a scalar, got shape {fun.shape}")
     check_finite("f(x0)", fun)
+    rate: Any
+    if callable(learning_rate):
+        rate = pin(learning_rate, operator.call, 0)
+    else:
+        rate = check_range("learning_rate", learning_rate, positive=True)
 
-    # Compiled code is not kept between calls, since what f closes over may have changed.
-    step = functools.partial(_step, f, grad or jax.grad(f), learning_rate, tol, max_iter)
-    start = _State(x0, as_floats(fun), jnp.zeros((), int), jnp.full((), RUNNING, int))
-    advance = jax.jit(
-        functools.partial(scan_while_running, step, lambda state: state.x), static_argnums=1
-    )
+    functions = [pin(function, operator.call, x0) for function in (f, grad or jax.grad(f))]
+    advance = functools.partial(_advance, (*functions, rate, tol, max_iter))
+    start = _State(x0, _strong(fun), jnp.zeros((), int), jnp.full((), RUNNING, int))
     size = sum(leaf.size for leaf in jax.tree.leaves(x0))
     end, points = run(advance, start, max_iter, work=64 * size, stops_early=tol is not None)
-    join = jnp.concatenate if tracing() else np.concatenate
-    trajectory = jax.tree.map(lambda first, rest: join([first[None], rest]), x0, points)
+    xp = namespace()
+    trajectory = jax.tree.map(
+        lambda first, rest: xp.concatenate([xp.asarray(first)[None], rest]), x0, points
+    )
     if tracing():
         return Minimum(end.x, end.fun, end.n_iter, trajectory, end.status)
-    trajectory = jax.tree.map(jnp.asarray, trajectory)
+    trajectory = jax.device_put(trajectory)
     return Minimum(end.x, end.fun, int(end.n_iter), trajectory, Status(int(end.status)))
 
 
 def _check_leaf(leaf: Any) -> Array:
     array = real_array("x0", leaf)
     check_finite("x0", array)
-    array = jnp.asarray(as_floats(array))
+    return _strong(array)
+
+
+def _strong(values: Array) -> Array:
+    """Floats whose type does not yield to others', so that the loop's state keeps it."""
+    array = jnp.asarray(as_floats(values))
     return lax.convert_element_type(array, array.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _advance(settings: tuple[Any, ...], state: _State, length: int) -> tuple[_State, PyTree]:
+    step = functools.partial(_step, *settings)
+    return scan_while_running(step, lambda state: state.x, state, length)
 
 
 def _step(
@@ -91,7 +107,7 @@ def _step(
     grad: Callable[[PyTree], PyTree],
     learning_rate: Any,
     tol: Array | None,
-    max_iter: int,
+    max_iter: Array,
     state: _State,
 ) -> _State:
     rate = learning_rate(state.n_iter) if callable(learning_rate) else learning_rate
@@ -108,4 +124,5 @@ def _step(
     if tol is not None:
         status = jnp.where(jnp.abs(fun - state.fun) <= tol, int(Status.CONVERGED), status)
     moved = _State(x, fun, state.n_iter + 1, status)
-    return select(jnp.isfinite(fun), moved, state._replace(status=int(Status.DIVERGED)))
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(moved)]).all()
+    return select(finite, moved, state._replace(status=int(Status.DIVERGED)))

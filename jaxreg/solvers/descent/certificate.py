@@ -98,36 +98,47 @@ class BoundedGap:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class EstimatedGap:
-    """For any other loss: the drop that a Newton step would make on the baseline's parabola."""
+    """For any other loss or penalty: the drop of a Newton step on the baseline's parabola.
+
+    For a squared loss, a convex penalty and independent columns, this is an upper bound too.
+    """
 
     inverse: Array
     """Of that parabola's Hessian, or of its diagonal for wide data."""
+    steps: Array
+    """For each coefficient's own proximal step."""
     x_mean: Array
     curvature: Array
 
     @classmethod
-    def of(cls, problem: Problem, x_mean: Array, curvature: Array) -> "EstimatedGap":
-        xp, l2 = namespace(), problem.terms().l2
+    def of(cls, problem: Problem, x_mean: Array, curvature: Array, l2: Array) -> "EstimatedGap":
+        """`l2` is the penalty's curvature along each feature."""
+        xp = namespace()
         if not problem.data.is_tall:
-            return cls(ratio(1, curvature * problem.marginals().variance + l2), x_mean, curvature)
+            inverse = ratio(1, curvature * problem.marginals().variance + l2)
+            return cls(inverse, problem.penalty.steps(inverse), x_mean, curvature)
         hessian = curvature * problem.moments().xx + xp.diag(l2)
         unit = ratio(1, xp.sqrt(xp.maximum(hessian.diagonal(), 0)))
         units = unit[:, None] * unit[None]
         cutoff = 8 * len(unit) * epsilon(hessian)
         inverse = xp.linalg.pinv(hessian * units, rtol=cutoff, hermitian=True) * units
-        return cls(inverse, x_mean, curvature)
+        return cls(inverse, problem.penalty.steps(inverse.diagonal()), x_mean, curvature)
 
     def __call__(self, task: Task, point: Point, unit: Array) -> Array:
-        coef, terms = point.params.coef, task.terms
+        coef, terms, penalty, step = point.params.coef, task.terms, task.penalty, self.steps
         of_intercept = task.fit_intercept * point.true_gradient.intercept
-        pull = self.x_mean * of_intercept - point.true_gradient.coef - terms.l2 * coef
-        is_matrix = self.inverse.ndim == 2
-        step = self.inverse.diagonal() if is_matrix else self.inverse
-        # What the L1 term and the bounds hold back after each coefficient's own best step.
-        moved = coef + step * pull
-        landed = jnp.clip(task.penalty.prox(moved, step), terms.lower, terms.upper)
-        held = terms.resistance(landed, pull + ratio(coef - landed, step))
+        pull = (
+            self.x_mean * of_intercept - point.true_gradient.coef - jax.grad(penalty.smooth)(coef)
+        )
+        # What the penalty and the bounds hold back after each coefficient's own best step.
+        landed = jnp.clip(penalty.prox(coef + step * pull, step), terms.lower, terms.upper)
+        held = pull + ratio(coef - landed, step)
+        if getattr(penalty, "proximal", None) is None:
+            held = terms.resistance(landed, held)
+            released = terms.l1 @ (jnp.abs(coef) - jnp.abs(landed))
+        else:
+            released = penalty.nonsmooth(coef) - penalty.nonsmooth(landed)
         rest = pull - held
-        drop = rest @ (self.inverse @ rest if is_matrix else self.inverse * rest) / 2
-        drop += terms.l1 @ (jnp.abs(coef) - jnp.abs(landed)) - held @ (coef - landed)
+        drop = rest @ (self.inverse @ rest if self.inverse.ndim == 2 else self.inverse * rest) / 2
+        drop += jnp.maximum(released - held @ (coef - landed), 0)
         return ratio(jnp.maximum(drop, 0) + of_intercept**2 / (2 * self.curvature), unit)

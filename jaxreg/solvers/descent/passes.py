@@ -1,30 +1,37 @@
 """The compiled descent: one step function, run on all rows at once or on batches of them."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxreg._arrays import Array, PyTree, select
 from jaxreg.model import Batch, Params
+from jaxreg.solvers.descent.adaptive import no_worse
 from jaxreg.solvers.descent.certificate import BoundedGap, EstimatedGap
-from jaxreg.solvers.descent.rules import Rule, no_worse
+from jaxreg.solvers.descent.rules import Rule
 from jaxreg.solvers.descent.shuffle import permutation
 from jaxreg.solvers.descent.task import STATIC, Point, Task
+from jaxreg.solvers.descent.variance import Slopes
 from jaxreg.solvers.loop import scan_while_running
 from jaxreg.solvers.solution import RUNNING, History, Status, judge
 
 # Multiples of the objective at zero or at the start: past the first a run is stopped, and a run
 # that ends past the second has also diverged.
 HOPELESS, TOO_HIGH = 1e12, 10
+IDLE_PASSES = 1000
+"""An adaptive rule has stalled after this many with no gain in the objective or the gap."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Plan:
     rule: Rule
+    slopes: Slopes
     certificate: BoundedGap | EstimatedGap | None
     gap_unit: Array
     objective_at_zero: Array
@@ -40,82 +47,148 @@ class Plan:
 class State(NamedTuple):
     current: Point
     memory: PyTree
+    """The rule's."""
+    table: PyTree
+    """What `Plan.slopes` remembers."""
     answer: Params
     objective: Array
     """At `answer`, which an adaptive rule keeps at its best point so far."""
     gap: Array | None
     height: Array
     """The scale on which divergence is judged."""
+    record: Array
+    """The objective and the gap, each as it was when it last clearly fell."""
+    idle: Array
     n_iter: Array
     status: Array
 
 
 @jax.jit
-def begin(task: Task, plan: Plan, params: Params) -> State:
-    point = task.evaluate(params)
+def begin(task: Task, plan: Plan, point: Point) -> State:
     gap, status = _gap(task, plan, point), jnp.full((), RUNNING, int)
     if gap is not None:
         status = judge(gap, plan.tol, status)
-    height = jnp.maximum(jnp.abs(point.objective), jnp.abs(plan.objective_at_zero))
-    memory = plan.rule.start(task, point)
-    return State(point, memory, params, point.objective, gap, height, jnp.zeros((), int), status)
+    zero = jnp.zeros((), int)
+    return State(
+        current=point,
+        memory=plan.rule.start(task, point),
+        table=plan.slopes.start(task, point),
+        answer=point.params,
+        objective=point.objective,
+        gap=gap,
+        height=jnp.maximum(jnp.abs(point.objective), jnp.abs(plan.objective_at_zero)),
+        record=jnp.full(2, jnp.inf, point.objective.dtype),
+        idle=zero,
+        n_iter=zero,
+        status=jnp.where(jnp.isfinite(point.objective), status, int(Status.DIVERGED)),
+    )
 
 
 @functools.partial(jax.jit, static_argnames="length")
 def advance(task: Task, plan: Plan, state: State, length: int) -> tuple[State, History]:
-    def record(state: State) -> History:
-        return History(state.objective, state.answer if plan.record_params else None)
-
-    return scan_while_running(functools.partial(_one_pass, task, plan), record, state, length)
+    one_pass = functools.partial(_one_pass, task, plan, task.evaluate)
+    return scan_while_running(one_pass, functools.partial(_history, plan), state, length)
 
 
-def _one_pass(task: Task, plan: Plan, state: State) -> State:
-    def step(carry: tuple[Params, PyTree], batch: Batch | None) -> tuple[Params, PyTree]:
-        params, memory = carry
-        # The gradient over all rows came with the last objective.
-        slope = state.current.gradient if batch is None else task.slope(params, batch)
-        return plan.rule.step(task, params, memory, task.with_penalty(params, slope), batch)
+def advance_in_threads(task: Task, plan: Plan, state: State, length: int) -> tuple[State, History]:
+    """`advance` for passes so long that the host can afford to share out their evaluation."""
+    records = []
+    for _ in range(length):
+        if state.status == RUNNING:
+            state = _one_pass(task, plan, task.evaluate_in_threads, state)
+        records.append(_history(plan, state))
+    return state, jax.tree.map(lambda *leaves: np.stack(leaves), *records)
 
-    carry = (state.current.params, state.memory)
+
+def _history(plan: Plan, state: State) -> History:
+    return History(state.objective, state.answer if plan.record_params else None)
+
+
+def _one_pass(task: Task, plan: Plan, evaluate: Callable[[Params], Point], state: State) -> State:
+    params, memory, table = _sweep(task, plan, state)
+    point = evaluate(params)
+    if plan.rule.settles(task):
+        point = evaluate(_settled(task, plan, point))
+    return _conclude(task, plan, state, point, memory, table)
+
+
+@jax.jit
+def _sweep(task: Task, plan: Plan, state: State) -> tuple[Params, PyTree, PyTree]:
+    """The steps of one pass."""
+
+    def step(carry: PyTree, batch: Batch | None, notes: Array | None) -> tuple[PyTree, PyTree]:
+        params, memory, mean = carry
+        slope, mean, notes = plan.slopes.estimate(task, params, batch, state.current, mean, notes)
+        moved = plan.rule.step(task, params, memory, task.with_penalty(params, slope), batch)
+        return (*moved, mean), notes
+
+    mean, notes = state.table
+    carry = (state.current.params, state.memory, mean)
     if plan.batch_size is None:
-        params, memory = step(carry, None)
+        carry, notes = step(carry, None, notes)
     else:
         size = len(task.all_rows)
         order = (
             jnp.arange(size) if plan.seed is None else permutation(size, plan.seed, state.n_iter)
         )
-        params, memory = task.all_rows.fold(step, carry, order, plan.batch_size)
-    point, memory = plan.rule.review(task, state.current, task.evaluate(params), memory)
-    return _conclude(
-        task, plan, state._replace(current=_carried(plan, point), memory=memory), point
-    )
+        carry, notes = task.all_rows.fold(step, carry, order, plan.batch_size, notes)
+    params, memory, mean = carry
+    return params, memory, (mean, notes)
+
+
+@jax.jit
+def _settled(task: Task, plan: Plan, point: Point) -> Params:
+    return plan.rule.settled(task, point)
 
 
 def _carried(plan: Plan, point: Point) -> Point:
-    """Batches need no gradient from the pass before. Dropping it lets XLA skip computing it."""
-    if plan.batch_size is None:
+    """Dropping a gradient that the next pass does not need lets XLA skip computing it."""
+    if plan.batch_size is None or plan.slopes.uses_last_gradient:
         return point
     nothing = jax.tree.map(jnp.zeros_like, point.gradient)
     return point._replace(gradient=nothing, true_gradient=nothing)
 
 
-def _conclude(task: Task, plan: Plan, state: State, point: Point) -> State:
+@jax.jit
+def _conclude(
+    task: Task, plan: Plan, state: State, reached: Point, memory: PyTree, table: PyTree
+) -> State:
     """Count the pass, take its point as the answer if it qualifies, and decide whether to stop."""
+    point, memory = plan.rule.review(task, state.current, reached, memory)
     gap, n_iter = _gap(task, plan, point), state.n_iter + 1
     is_last = n_iter >= plan.max_iter
     status = jnp.where(is_last, int(Status.COMPLETED if gap is None else Status.MAX_ITER), RUNNING)
     if plan.rule.adaptive:
+        table = select(point.objective == reached.objective, table, state.table)
         keep = no_worse(point.objective, state.objective)
-        keep = keep if gap is None else keep | (gap <= plan.tol)
+        if gap is not None:
+            keep |= gap <= plan.tol
+            state = _watch_progress(state, point.objective, gap)
+            status = jnp.where(state.idle >= IDLE_PASSES, int(Status.STALLED), status)
     else:
-        keep = jnp.isfinite(point.objective) & jnp.isfinite(point.params.coef).all()
+        keep = jnp.isfinite(point.objective) & jnp.isfinite(jnp.append(*point.params)).all()
         limit = jnp.where(is_last, TOO_HIGH, HOPELESS) * state.height
-        status = jnp.where(keep & (point.objective <= limit), status, int(Status.DIVERGED))
+        tame = keep & ((point.objective <= limit) | (state.height == 0))
+        status = jnp.where(tame, status, int(Status.DIVERGED))
     answer, objective, gap = select(
         keep, (point.params, point.objective, gap), (state.answer, state.objective, state.gap)
     )
-    status = status if gap is None else judge(gap, plan.tol, status)
-    return state._replace(answer=answer, objective=objective, gap=gap, n_iter=n_iter, status=status)
+    return state._replace(
+        current=_carried(plan, point),
+        memory=memory,
+        table=table,
+        answer=answer,
+        objective=objective,
+        gap=gap,
+        n_iter=n_iter,
+        status=status if gap is None else judge(gap, plan.tol, status),
+    )
+
+
+def _watch_progress(state: State, objective: Array, gap: Array) -> State:
+    gains = jnp.array([~no_worse(state.record[0], objective), gap < state.record[1] / 2])
+    record = jnp.where(gains, jnp.array([objective, gap]), state.record)
+    return state._replace(record=record, idle=jnp.where(gains.any(), 0, state.idle + 1))
 
 
 def _gap(task: Task, plan: Plan, point: Point) -> Array | None:

@@ -5,13 +5,14 @@ import numpy as np
 
 from jaxreg._arrays import Array
 from jaxreg.data.dataset import Block
+from jaxreg.solvers.descent.setup import penalty_curvature
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import largest_eigenvalue
 
 
 def largest_stable_rate(problem: Problem, batch_size: int | None) -> float:
     """Two over the largest curvature. It is exact for all rows at once, and safe for batches."""
-    hessian, l2, data = problem.quadratic().hessian, problem.terms().l2, problem.data
+    hessian, l2, data = problem.quadratic().hessian, penalty_curvature(problem), problem.data
     mean = np.append(problem.marginals().x_mean, float(problem.fit_intercept))
 
     def times(vector: Array) -> Array:

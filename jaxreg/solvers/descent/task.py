@@ -1,8 +1,10 @@
 """One target's objective and gradients, on the rows or on their moments, for compiled code."""
 
+import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +13,15 @@ from jaxreg import analytic
 from jaxreg._arrays import Array, ratio
 from jaxreg.data.moments import Moments
 from jaxreg.data.rows import Rows
+from jaxreg.data.threads import map_reduce
 from jaxreg.losses import Loss, constant_curvature
 from jaxreg.model import Batch, Params, mean_loss
-from jaxreg.penalties import Penalty
+from jaxreg.penalties import Custom, Penalty
 from jaxreg.solvers.quadratic import Terms
 
 STATIC = {"static": True}
+PARTS = 8
+"""Fixed, so that the rounding does not depend on the number of cores."""
 
 
 class Point(NamedTuple):
@@ -26,6 +31,9 @@ class Point(NamedTuple):
     """Of the mean loss, by the method that the user chose."""
     true_gradient: Params
     """Of the mean loss, by autodiff: a wrong derivation must not vouch for itself."""
+
+
+_Sums: TypeAlias = tuple[Array, Params, Params]
 
 
 @jax.tree_util.register_dataclass
@@ -46,14 +54,21 @@ class Task:
 
     def evaluate(self, params: Params) -> Point:
         """The objective and the gradient over all rows, from one read of them."""
+        return _point(self, params, [_sums(self, params)])
 
-        def on(batch: Batch | None) -> tuple[Array, Params, Params]:
-            value, true_gradient = jax.value_and_grad(self.mean_loss)(params, batch)
-            is_autodiff = self.gradient == "autodiff"
-            return value, true_gradient if is_autodiff else self.slope(params, batch), true_gradient
+    def evaluate_in_threads(self, params: Params) -> Point:
+        """The same from the host. XLA runs a loop on one core, which reads at half the speed."""
 
-        value, gradient, true_gradient = on(None) if self.moments else self.all_rows.mean(on)
-        return Point(params, value + self.penalty(params.coef), gradient, true_gradient)
+        def of_part(part: int) -> list[_Sums]:
+            return [jax.block_until_ready(_sums(self, params, part, PARTS))]
+
+        parts: list[_Sums] = map_reduce(of_part, operator.add, range(PARTS), "reading rows", PARTS)
+        return _point(self, params, parts)
+
+    @property
+    def own_prox(self) -> bool:
+        """Whether steps end with the user's own proximal step."""
+        return self.proximal and getattr(self.penalty, "proximal", None) is not None
 
     @property
     def all_rows(self) -> Rows:
@@ -84,18 +99,21 @@ class Task:
             return Params(curvature * of_coef, curvature * offset)
         if self.gradient == "analytic":
             return analytic.mean_loss_gradient(params, batch, self.loss)
-        return _own_gradient(self.gradient, params, batch)
+        return own_gradient(self.gradient, params, batch)
 
     def with_penalty(self, params: Params, slope: Params) -> Params:
         """The gradient that a step follows: of the loss and of what is not left to `project`."""
-        followed = Penalty(l2=self.penalty.l2) if self.proximal else self.penalty
         coef = slope.coef
-        if followed.l1 is not None or followed.l2 is not None:
+        if isinstance(self.penalty, Custom):
+            followed = self.penalty.smooth if self.proximal else self.penalty
+            coef = coef + jax.grad(followed)(params.coef)
+        elif self.penalty.l2 is not None or not self.proximal:
+            followed = Penalty(l2=self.penalty.l2) if self.proximal else self.penalty
             coef = coef + analytic.penalty_gradient(followed, params.coef)
         return Params(coef, slope.intercept if self.fit_intercept else 0 * params.intercept)
 
     def project(self, coef: Array, step: Array) -> Array:
-        """The proximal step of the L1 term and the bounds."""
+        """The proximal step of the penalty and the bounds."""
         coef = self.penalty.prox(coef, step) if self.proximal else coef
         return jnp.clip(coef, self.terms.lower, self.terms.upper) if self.bounded else coef
 
@@ -104,7 +122,27 @@ class Task:
         return params.intercept + self.moments.x_mean @ params.coef - self.moments.y_mean[0]
 
 
-def _own_gradient(function: Any, params: Params, batch: Batch) -> Params:
+@functools.partial(jax.jit, static_argnames="n_parts")
+def _sums(task: Task, params: Params, part: Array | None = None, n_parts: int = 1) -> _Sums:
+    """The mean loss and its two gradients, or one part's share of them."""
+
+    def on(batch: Batch | None) -> _Sums:
+        value, true_gradient = jax.value_and_grad(task.mean_loss)(params, batch)
+        is_autodiff = task.gradient == "autodiff"
+        return value, true_gradient if is_autodiff else task.slope(params, batch), true_gradient
+
+    if task.moments is not None:
+        return on(None)
+    return task.all_rows.mean(on, 0 if part is None else part, n_parts)
+
+
+@jax.jit
+def _point(task: Task, params: Params, parts: list[_Sums]) -> Point:
+    value, gradient, true_gradient = jax.tree.map(lambda *terms: sum(terms), *parts)
+    return Point(params, value + task.penalty(params.coef), gradient, true_gradient)
+
+
+def own_gradient(function: Any, params: Params, batch: Batch) -> Params:
     if batch.weights is None:
         gradient, scale = function(params, batch.X, batch.y), 1.0
     else:

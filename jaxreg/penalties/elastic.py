@@ -1,18 +1,11 @@
-"""Penalties on the coefficients. `alpha` is a number, or one number a feature.
-
->>> float(elastic_net(2.0, l1_ratio=0.5)([3.0, -4.0]))
-19.5
-"""
+"""The L1 and L2 penalties, and the methods that every penalty has."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 
 from jaxreg._arrays import Array, as_floats, namespace
-from jaxreg._checks import check_per_feature, check_range
-
-__all__ = ["Penalty", "elastic_net", "l1", "l2"]
+from jaxreg._checks import check_range
 
 
 @jax.tree_util.register_dataclass
@@ -41,6 +34,10 @@ class Penalty:
     def prox(self, coef: Array, step: Array) -> Array:
         """The v that minimises `nonsmooth(v) + ‖v − coef‖² / (2·step)`: a soft threshold."""
         return coef if self.l1 is None else soft_threshold(coef, step * self.l1)
+
+    def steps(self, wanted: Array) -> Array:
+        """The longest steps that `prox` accepts, given the longest wanted for each feature."""
+        return wanted
 
     def scaled(self, factor: Array) -> "Penalty":
         """This penalty times a number, or times one number a feature."""
@@ -79,15 +76,3 @@ def elastic_net(alpha: Array, l1_ratio: Array = 0.5) -> Penalty:
 def soft_threshold(values: Array, threshold: Array) -> Array:
     """Move each value towards zero by `threshold`, and stop at zero."""
     return values - namespace(values, threshold).clip(values, -threshold, threshold)
-
-
-def check_penalty(penalty: Any, n_features: int) -> Penalty:
-    if penalty is None:
-        return Penalty()
-    if not isinstance(penalty, Penalty):
-        raise ValueError(
-            f"penalty must come from penalties.l1, l2 or elastic_net, or be None, got {penalty!r}"
-        )
-    for term in (penalty.l1, penalty.l2):
-        check_per_feature("the penalty's alpha", term, n_features)
-    return penalty

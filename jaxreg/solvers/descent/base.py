@@ -1,0 +1,203 @@
+"""The options that all descents share, and how those become a compiled plan."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal
+
+import jax
+
+from jaxreg._arrays import Array, namespace, ratio, tracing
+from jaxreg._checks import check_choice, check_count, check_flag, check_range
+from jaxreg._progress import progress
+from jaxreg.data.rows import Borrowed, Rows
+from jaxreg.losses import constant_curvature
+from jaxreg.model import Params
+from jaxreg.penalties import Custom
+from jaxreg.solvers.descent import passes, setup
+from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
+from jaxreg.solvers.descent.certificate import Baseline, BoundedGap, EstimatedGap
+from jaxreg.solvers.descent.rules import GivenRate, Optimizer, Rule
+from jaxreg.solvers.descent.task import Task
+from jaxreg.solvers.descent.variance import Slopes
+from jaxreg.solvers.loop import run
+from jaxreg.solvers.pinned import pin
+from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
+from jaxreg.solvers.solution import History, Solution, stack
+
+WORTH_THREADS = 2**23
+"""Numbers in X."""
+FEATURES_A_READ = 40
+"""The moments take about two reads of X, and one more for each this many features."""
+
+
+@dataclass(frozen=True)
+class Descent(Solver):
+    """The options that all descents share.
+
+    Attributes:
+        learning_rate: A number or an Optax schedule gives the textbook update on the data as
+            given. "auto" centres and scales the columns, and chooses its own rates.
+        max_iter: The most passes over the data.
+        tol: Stop once the gap is at most this. `None` runs exactly `max_iter` passes.
+        optimizer: An Optax optimiser, which brings its own learning rate.
+        gradient: "autodiff", "analytic", or a function `f(params, X, y)` that returns the
+            gradient of the batch's mean loss as `Params`. It is also passed `sample_weight=`
+            if there are weights. The solver adds the penalty.
+        l1: "proximal" gives exact zeros. "subgradient" steps along alpha·sign(w).
+        record_params: Keep the parameters after each pass in `history.params`.
+    """
+
+    traced: ClassVar[tuple[str, ...]] = ("learning_rate", "tol")
+    slopes: ClassVar[Slopes] = Slopes()
+
+    learning_rate: float | Callable[[Array], Array] | Literal["auto"] = "auto"
+    max_iter: int = 100_000
+    tol: float | None = DEFAULT_TOL
+    optimizer: Any = None
+    gradient: Literal["autodiff", "analytic"] | Callable[..., Params] = "autodiff"
+    _: KW_ONLY
+    l1: Literal["proximal", "subgradient"] = "proximal"
+    record_params: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.learning_rate, str):
+            check_choice("learning_rate, if it is text,", self.learning_rate, ["auto"])
+        elif self.optimizer is not None:
+            raise ValueError("optimizer has its own learning rate: leave learning_rate out")
+        elif not callable(self.learning_rate):
+            check_range("learning_rate", self.learning_rate, positive=True)
+        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
+            raise ValueError(f"optimizer must be like optax.adam(0.1), got {self.optimizer!r}")
+        check_count("max_iter", self.max_iter)
+        if self.tol is not None:
+            check_range("tol", self.tol)
+        if not callable(self.gradient):
+            check_choice("gradient, if not a function,", self.gradient, ["autodiff", "analytic"])
+        check_choice("l1", self.l1, ["proximal", "subgradient"])
+        check_flag("record_params", self.record_params)
+
+    @property
+    def is_adaptive(self) -> bool:
+        return isinstance(self.learning_rate, str) and self.optimizer is None
+
+    def rows_a_step(self, n_rows: int) -> int | None:
+        """`None` is all rows at once, in one step that needs no order."""
+        return None
+
+    def order_seed(self) -> Array | None:
+        return None
+
+    def uses_moments(self, problem: Problem) -> bool:
+        """Whether sums over all rows come from the moments."""
+        data = problem.data
+        if not constant_curvature(problem.loss) or callable(self.gradient) or not data.is_tall:
+            return False
+        return self.tol is not None or self.max_iter > 2 + data.n_features / FEATURES_A_READ
+
+    def solve(self, problem: Problem, init: Params | None = None) -> Solution:
+        data, problem = problem.data, setup.with_pinned_functions(problem)
+        on_moments = self.uses_moments(problem)
+        if on_moments or (self.tol is not None and data.is_tall):
+            data.moments()
+        elif self.is_adaptive or self.tol is not None:
+            data.marginals()
+        data.check_values()
+        solutions = []
+        with progress("targets", data.n_targets) as advance:
+            for index in range(data.n_targets):
+                start = None if init is None else Params(init.coef[index], init.intercept[index])
+                solutions.append(self._solve_target(problem.target(index), start, on_moments))
+                advance(1)
+        return stack(solutions)
+
+    def _solve_target(self, problem: Problem, init: Params | None, on_moments: bool) -> Solution:
+        data = problem.data
+        batch_size = self.rows_a_step(data.n_rows)
+        # Only what is needed is computed, since each of these may cost a pass.
+        baseline = Baseline.of(problem) if self.is_adaptive or self.tol is not None else None
+        centre = problem.marginals().x_mean if self.is_adaptive else None
+        moments = None
+        if on_moments:
+            moments = problem.moments()._replace(x_mean=setup.mean_left(problem, centre))
+        task = Task(
+            None if on_moments and batch_size is None else Rows.of(data, centre),
+            moments,
+            problem.loss,
+            problem.penalty,
+            setup.terms_of(problem),
+            bounded=problem.bounds is not None,
+            fit_intercept=problem.fit_intercept,
+            gradient=setup.pinned_gradient(self.gradient, problem),
+            proximal=self.l1 == "proximal",
+        )
+        if task.own_prox and task.bounded:
+            raise ValueError("bounds cannot be added to a penalty's own prox: apply them inside it")
+        if task.own_prox and self.optimizer is not None:
+            raise ValueError("optimizer cannot take a penalty's own prox: leave optimizer out")
+        plan = self._plan(problem, baseline, centre)
+        start = setup.starting_point(problem, init, centre, baseline.intercept if baseline else 0.0)
+        task, plan, start = setup.in_precision((task, plan, start), data.Y.dtype)
+
+        work = data.n_features * (data.n_features if task.rows is None else data.n_rows)
+        threaded = (
+            not on_moments and isinstance(task.all_rows.X, Borrowed) and work >= WORTH_THREADS
+        )
+        evaluate = task.evaluate_in_threads if threaded else task.evaluate
+        advance = functools.partial(
+            passes.advance_in_threads if threaded else passes.advance, task, plan
+        )
+        state = passes.begin(task, plan, evaluate(start))
+        state, history = run(advance, state, self.max_iter, work, self.tol is not None)
+        state = state if tracing() else jax.device_get(state)
+        recorded = history.params and setup.uncentred(history.params, centre)
+        history = History(history.objective, recorded)
+        name = type(self).__name__.lower()
+        params = setup.uncentred(state.answer, centre)
+        return Solution(params, state.status, state.n_iter, state.gap, name, history)
+
+    def _plan(
+        self, problem: Problem, baseline: Baseline | None, centre: Array | None
+    ) -> passes.Plan:
+        y, weights = problem.data.target_rows()
+        xp = namespace()
+        at_zero = xp.average(xp.asarray(problem.loss(xp.zeros_like(y), y)), weights=weights)
+        certificate: BoundedGap | EstimatedGap | None = None
+        unit = 0.0
+        if self.tol is not None and baseline is not None:
+            # A constant y leaves no unit, yet a descent from zero still has to reach it.
+            unit = xp.where(baseline.loss > 0, baseline.loss, xp.where(at_zero > 0, at_zero, 1))
+            x_mean = setup.mean_left(problem, centre)
+            if constant_curvature(problem.loss) and not isinstance(problem.penalty, Custom):
+                certificate = BoundedGap.of(problem, x_mean)
+            else:
+                l2 = setup.penalty_curvature(problem)
+                certificate = EstimatedGap.of(problem, x_mean, baseline.curvature, l2)
+        return passes.Plan(
+            self._rule(problem, baseline),
+            self.slopes,
+            certificate,
+            unit,
+            at_zero,
+            self.tol_for(problem.data),
+            self.max_iter,
+            self.order_seed(),
+            self.rows_a_step(problem.data.n_rows),
+            self.record_params,
+        )
+
+    def _rule(self, problem: Problem, baseline: Baseline | None) -> Rule:
+        if self.optimizer is not None:
+            return Optimizer(self.optimizer)
+        if callable(self.learning_rate):
+            return GivenRate(None, pin(self.learning_rate, operator.call, 0))
+        if not self.is_adaptive or baseline is None:
+            return GivenRate(1.0 * namespace().asarray(self.learning_rate), None)
+        of_loss = baseline.curvature * problem.marginals().variance
+        steps = problem.penalty.steps(ratio(1, of_loss + setup.penalty_curvature(problem)))
+        metric = Params(steps, 1 / baseline.curvature)
+        batch_size = self.rows_a_step(problem.data.n_rows)
+        if batch_size is None:
+            return SpectralRate(metric)
+        return AnnealedRate(metric, baseline.curvature, batch_size, self.slopes.noisy)
