@@ -35,3 +35,27 @@ def load(reference, name):
     }[name]
     table = pd.read_csv(reference / file, sep=separator).dropna().select_dtypes("number")
     return table.drop(columns=target).to_numpy(float), table[target].to_numpy(float)
+
+
+NIST = {
+    "Norris": {},
+    "Pontius": {"degree": 2},
+    "NoInt1": {"fit_intercept": False},
+    "NoInt2": {"fit_intercept": False},
+    "Filip": {"degree": 10},
+    "Longley": {},
+    **{f"Wampler{number}": {"degree": 5} for number in range(1, 6)},
+}
+
+
+def load_nist(reference, name):
+    """X, y, and the certified estimates and standard errors, with any intercept first."""
+    lines = (reference / "nist" / f"{name}.dat").read_text().splitlines()
+    rows = np.loadtxt(lines[60:], ndmin=2)
+    certified = [line.split()[1:] for line in lines[30:60] if line.strip()[:2].startswith("B")]
+    return rows[:, 1:], rows[:, 0], *np.array(certified, float).T
+
+
+def correct_digits(values, certified):
+    """Of the worst value, up to the 15 that NIST certifies."""
+    return -np.log10(max(np.abs(values / certified - 1).max(), 1e-15))

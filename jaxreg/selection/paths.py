@@ -113,17 +113,19 @@ def alpha_max(problem: Problem) -> Array:
     """The least multiple of the penalty at which no penalised coefficient moves, for any target."""
     xp, terms = namespace(), problem.terms()
     resting, penalised = xp.clip(0, terms.lower, terms.upper), terms.l1 > 0
+    margin = 1.0
     coefs = xp.tile(resting, (problem.data.n_targets, 1))
     if np.ndim(problem.penalty.l1) if tracing() else penalised.any() and not penalised.all():
         held = (xp.where(penalised, resting, limit) for limit in (terms.lower, terms.upper))
         only_free = replace(problem, penalty=Penalty(), bounds=tuple(held))
         coefs = Exact().solve(only_free).params.coef
+        margin += 1e-10  # Or that fit's rounding could let the first feature in.
     tops = []
     for index, coef in enumerate(coefs):
         pull = problem.target(index).residual(coef).correlation
         can_move = xp.where(pull > 0, resting < terms.upper, resting > terms.lower)
         tops.append(ratio(xp.abs(pull) * can_move, terms.l1).max())
-    return xp.stack(tops).max()
+    return margin * xp.stack(tops).max()
 
 
 def solve_in_any_order(solver: Solver, problem: Problem, alphas: Array) -> Solution:

@@ -19,6 +19,8 @@ REFINABLE_CONDITION = 1e11
 """Up to here, a Cholesky factor of the Gram matrix is good enough to refine with."""
 HARMLESS_CONDITION = 1e5
 """Up to here, it gives 11 digits of the largest standardised coefficient unaided."""
+FLAWLESS_CONDITION = 1e3
+"""And up to here 13, which is the aim where a pass over the rows is cheap."""
 CHEAP_TO_REFINE = 2**20
 
 
@@ -136,8 +138,9 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
         sizes = np.abs(spread[:, None] * coef)[spread > 0]
         needed = (
             data.expansion.degree > 1
+            or factor.condition > FLAWLESS_CONDITION
+            or np.any(of_intercept > FLAWLESS_CONDITION * np.abs(start[0]))
             or np.any(error > HARMLESS_CONDITION * sizes)
-            or np.any(of_intercept > HARMLESS_CONDITION * np.abs(start[0]))
         )
     if needed:
         return refine(problem, factor, found.ridge_root, start)

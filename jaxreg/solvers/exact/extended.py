@@ -29,6 +29,11 @@ class Pair(NamedTuple):
         lost = (self.head - (head - taken)) + (other.head - taken)
         return Pair(head, lost + self.tail + other.tail)
 
+    def normalised(self) -> "Pair":
+        """The same value, with a tail that is only the head's rounding."""
+        zeros = np.zeros_like(self.head)
+        return Pair(self.head, zeros).plus(Pair(self.tail, zeros))
+
     def rounded(self) -> np.ndarray:
         return self.head + self.tail
 

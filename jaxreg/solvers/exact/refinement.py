@@ -57,7 +57,7 @@ def _correlations(problem: Problem, solution: Pair) -> np.ndarray:
         if block.weights is not None:  # A wild row of no weight must not coarsen the split.
             design[block.weights == 0] = 0
         rows = split(design, None)
-        residual = product(rows, negated).plus(Pair(Y, np.zeros_like(Y)))
+        residual = product(rows, negated).plus(Pair(Y, np.zeros_like(Y))).normalised()
         if block.weights is not None:
             weights = block.weights[:, None]
             residual = Pair(weights * residual.head, weights * residual.tail)

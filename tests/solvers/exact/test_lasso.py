@@ -1,0 +1,102 @@
+"""L1 terms and bounds, judged by a gap and by optimality conditions computed here."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import lsq_linear
+
+from benchmarks.harness import alpha_max, lasso_gap, make_data
+from jaxreg import ConvergenceWarning, ElasticNet, Lasso, LinearRegression
+from tests.data_sets import load, synthetic, weights_for
+
+
+@pytest.mark.parametrize("name", ["boston", "gasoline", "riboflavin"])
+def test_the_default_gap_is_reached_on_raw_data(reference, name):
+    X, y = load(reference, name)
+    for alpha in alpha_max(X, y) * np.geomspace(1, 1e-3, 7):
+        model = Lasso(alpha).fit(X, y)
+        assert lasso_gap(X, y, model.coef_, alpha) <= 1e-8
+        assert np.count_nonzero(model.coef_) < len(X)
+
+
+def test_both_rows_of_the_published_prostate_table(reference):
+    table = pd.read_csv(reference / "prostate.data", sep="\t", index_col=0)
+    features = table.iloc[:, :8]
+    train = table.train == "T"
+    X, y = ((features - features.mean()) / features.std())[train], table.lpsa[train]
+    for model, published in [
+        (LinearRegression(), [2.465, 0.680, 0.263, -0.141, 0.210, 0.305, -0.288, -0.021, 0.267]),
+        (Lasso(0.209, standardize=True), [2.468, 0.533, 0.169, 0, 0.002, 0.094, 0, 0, 0]),
+    ]:
+        model.fit(X, y)
+        assert_allclose(np.r_[model.intercept_, model.coef_], published, atol=0.0005)
+        assert list(model.coef_ == 0) == [value == 0 for value in published[1:]]
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (40, 300), (700, 300)])
+@pytest.mark.parametrize("l1_ratio", [1, 0.3])
+@pytest.mark.parametrize("bounded", [False, True])
+def test_optimality_conditions_hold_with_every_option(shape, l1_ratio, bounded):
+    X, y = synthetic(*shape)
+    X[:, 3] += 1e4
+    weights, factor = weights_for(y), np.resize([1, 2, 0.5], shape[1])
+    factor[1] = 0
+    lower, upper = np.full((2, shape[1]), [[-0.4], [1.0]] if bounded else [[-np.inf], [np.inf]])
+    lower[5] = 0.25 if bounded else -np.inf
+    model = ElasticNet(
+        0.03, l1_ratio=l1_ratio, penalty_factor=factor, bounds=(lower, upper), standardize=True
+    ).fit(X, y, weights)
+
+    shares = weights / weights.sum()
+    spread = np.sqrt(shares @ (X - shares @ X) ** 2)
+    residual, coef = y - model.predict(X), model.coef_ * spread
+    pull = (shares * residual) @ (X - shares @ X) / spread - 0.03 * (1 - l1_ratio) * factor * coef
+    moved = coef + pull
+    shrunk = np.sign(moved) * np.maximum(np.abs(moved) - 0.03 * l1_ratio * factor, 0)
+    assert_allclose(np.clip(shrunk, lower * spread, upper * spread), coef, atol=1e-7)
+    assert abs(shares @ residual) < 1e-9
+
+
+@pytest.mark.parametrize(("options", "bounds"), [({"positive": True}, (0, np.inf)), ({}, (-1, 1))])
+def test_bounded_least_squares_equals_scipys(options, bounds):
+    X, y = synthetic(50, 10)
+    expected = lsq_linear(X - X.mean(0), y - y.mean(), bounds, method="bvls").x
+    model = LinearRegression(**options or {"bounds": bounds}).fit(X, y)
+    assert_allclose(model.coef_, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(50, 10), (30, 400)])
+def test_duplicate_columns_do_not_stop_it(shape):
+    X, y = synthetic(*shape)
+    X[:, 1::2] = X[:, ::2]
+    assert lasso_gap(X, y, Lasso(0.01).fit(X, y).coef_, 0.01) <= 1e-8
+
+
+@pytest.mark.parametrize("shape", [(50, 10), (30, 400)])
+def test_a_warm_start_at_the_answer_takes_no_rounds(shape):
+    X, y = synthetic(*shape)
+    model = Lasso(0.05, warm_start=True).fit(X, y)
+    assert model.n_iter_ > 0
+    assert model.fit(X, y).n_iter_ == 0
+    model.set_params(alpha=0.2).fit(X, y)
+    assert_allclose(model.coef_, Lasso(0.2).fit(X, y).coef_, atol=1e-8)
+
+
+def test_stopping_short_warns_with_the_figures():
+    X, y = make_data(100, 1000)
+    with pytest.warns(ConvergenceWarning, match=r"gap of .* above tol=1e-08.*max_iter=1\b"):
+        model = Lasso(0.001, max_iter=1).fit(X, y)
+    assert_allclose(model.gap_, lasso_gap(X, y, model.coef_, 0.001), rtol=1e-6)
+
+
+def test_wide_data_never_forms_a_features_by_features_matrix():
+    X, y = make_data(50, 20_000)
+    Lasso(0.1).fit(X, y)
+    tracemalloc.start()
+    Lasso(0.1).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * X.nbytes
