@@ -1,0 +1,5 @@
+"""The `jaxreg` command."""
+
+from jaxreg.cli.commands import main
+
+__all__ = ["main"]

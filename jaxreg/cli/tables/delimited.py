@@ -1,0 +1,121 @@
+"""How DuckDB is to read a file of separated values: its separator, and where its data starts."""
+
+import glob
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+
+from jaxreg.cli.errors import BadInput
+from jaxreg.cli.tables.cells import tidy
+from jaxreg.cli.tables.layout import HEAD_ROWS, Layout, Row, find_layout
+
+# Left to itself, DuckDB can take a row that starts with # for a comment.
+_DIALECT = """comment = '', quote = '"', escape = '"', header = false, compression = 'none'"""
+_LOOSE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
+
+
+@dataclass(frozen=True)
+class Format:
+    """What the user said about the file. `None` is left to the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip: int = 0
+    encoding: str | None = None
+
+
+class Scan(NamedTuple):
+    """What follows FROM in a query for the columns c0, c1, …, and the values of its parameters."""
+
+    source: str
+    arguments: dict[str, Any]
+    has_empty_rows: bool = True
+
+
+def literal(path: Path) -> str:
+    """DuckDB takes a path for a pattern, in which data[1].csv would be data1.csv."""
+    return glob.escape(str(path))
+
+
+def inspect(
+    database: duckdb.DuckDBPyConnection, path: Path, form: Format
+) -> tuple[Layout, list[Row], Scan]:
+    """The layout, the first rows of data, and a strict scan of all the data."""
+    separator = form.separator or _separator(database, path, form.skip)
+    rows = _first_rows(database, path, separator, form.skip)
+    if not any(map(any, rows)):
+        raise BadInput("the file holds no table.")
+    layout = find_layout(rows, form.header)
+    head, width = rows[layout.first_row :], len(layout.names)
+    if not any(map(any, head)):
+        raise BadInput("the table has no rows below its header.")
+    if form.separator is None and separator == "," and _may_be_one_column(rows, layout):
+        raise BadInput(
+            "the file is ambiguous: it is one column with decimal commas, or one with row names. "
+            "Say which with --separator ';' or --separator ','."
+        )
+    # DuckDB leaves blank lines out of its rows, but counts them among those to skip.
+    skip = form.skip + layout.first_row
+    while _first_rows(database, path, separator, skip, count=1) not in (head[:1], []):
+        skip += 1
+    return layout, [row for row in head if len(row) == width], _scan(path, separator, skip, width)
+
+
+def _scan(path: Path, separator: str, skip: int, width: int, options: str = "") -> Scan:
+    columns = ", ".join(f"c{j}: 'VARCHAR'" for j in range(width))
+    return Scan(
+        f"read_csv($file, delim = $separator, skip = $skip, columns = {{{columns}}}, {_DIALECT}, "
+        f"auto_detect = false, hive_partitioning = false{options})",
+        {"file": literal(path), "separator": separator, "skip": skip},
+    )
+
+
+def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> str:
+    # DuckDB allows for rows of unequal length only while it is free to skip some.
+    options = f"null_padding = true, sample_size = {HEAD_ROWS}" + f", skip = {skip:d}" * bool(skip)
+    query = f"SELECT Delimiter FROM sniff_csv($file, {_DIALECT}, all_varchar = true, {options})"
+    try:
+        ((separator,),) = database.sql(query, params={"file": literal(path)}).fetchall()
+    except duckdb.InvalidInputException as error:
+        raise BadInput(
+            "no separator splits the file into a table. It may have a quote that is never closed, "
+            "or not be UTF-8 text. Give --separator or --encoding to go further."
+        ) from error
+    if separator != ",":
+        return separator
+    # Decimal commas are as regular as separators: split at them, 1,5;2,5 has the cell 5;2.
+    rows = [row for row in _first_rows(database, path, ",", skip) if any(row)]
+    lines = [",".join(row) for row in rows[len(rows) // 2 :]]
+    if not any(map(_LOOSE_COMMA.search, lines)):
+        for other in ";\t":
+            if len(counts := {line.count(other) for line in lines}) == 1 and 0 not in counts:
+                return other
+    return ","
+
+
+def _first_rows(
+    database: duckdb.DuckDBPyConnection,
+    path: Path,
+    separator: str,
+    skip: int,
+    count: int = HEAD_ROWS,
+) -> list[Row]:
+    """Rows with as many cells as each has. Only padding is NULL, since no cell is chr(1)."""
+    with path.open("rb") as file:
+        lines = itertools.islice(file, skip + 2 * HEAD_ROWS)
+        room = max((line.count(separator.encode()) for line in lines), default=0) + 8
+    ragged = ", null_padding = true, nullstr = chr(1), parallel = false"
+    scan = _scan(path, separator, skip, room, ragged)
+    rows = database.sql(f"FROM {scan.source} LIMIT {count}", params=scan.arguments).fetchall()
+    return [[tidy(cell) for cell in row if cell is not None] for row in rows]
+
+
+def _may_be_one_column(rows: list[Row], layout: Layout) -> bool:
+    top = layout.first_row
+    under_one_name = top > 0 and len(rows[top - 1]) == 1 and len(layout.names) == 2
+    return under_one_name and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(r)) for r in rows[top:])

@@ -1,0 +1,169 @@
+"""A table file, opened with DuckDB. Nothing from the file or its name enters a query's text."""
+
+import gzip
+import re
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm import tqdm
+
+from jaxreg.cli.errors import BadInput
+from jaxreg.cli.tables import delimited
+from jaxreg.cli.tables.cells import MISSING, tidy
+from jaxreg.cli.tables.delimited import Format, Scan, literal
+from jaxreg.cli.tables.layout import HEAD_ROWS, Layout, Row
+
+BLOCK_CELLS = 1 << 20
+READ_IN_PLACE = 64 << 20
+"""A plain file of more bytes than this is not worth a copy that evens out its line ends."""
+
+
+@dataclass(frozen=True)
+class Table:
+    layout: Layout
+    head: list[Row]
+    """The first rows of data."""
+    format: Format
+    scratch: Path
+    """A folder that lasts as long as the table is open."""
+    _database: duckdb.DuckDBPyConnection
+    _scan: Scan
+
+    def position(self, name: str) -> int:
+        names = self.layout.names
+        found = [j for j, each in enumerate(names) if each == tidy(name)]
+        if len(found) > 1:
+            raise BadInput(f"{len(found)} columns are named {name!r}. Give each its own name.")
+        if not found:
+            listed = ", ".join(repr(each[:60]) for each in names[:30]) + ", …" * (len(names) > 30)
+            no_header = "" if self.layout.has_header else " The first row is taken for data."
+            raise BadInput(
+                f"no column is named {name!r}. The columns are {listed}.{no_header} "
+                "If they are misread, see --separator, --skip and --header."
+            )
+        return found[0]
+
+    def blocks(self, marks: Mapping[int, str | None]) -> Iterator[pa.RecordBatch]:
+        """The columns at these positions, and a last one that says if the whole row is empty.
+
+        A column with a decimal mark comes as numbers, with infinity for any cell that is neither
+        a plain number nor missing. The others come as text.
+        """
+        cells = ", ".join(f"c{j}::VARCHAR" for j in range(len(self.layout.names)))
+        empty = f"coalesce({cells}) IS NULL" if self._scan.has_empty_rows else "false"
+        columns = ", ".join(f"{_column(f'c{j}', mark)} AS v{j}" for j, mark in marks.items())
+        query = f"SELECT {columns}, {empty} AS empty FROM {self._scan.source}"
+        size = max(256, BLOCK_CELLS // len(marks))
+        with _in_plain_words(), _bar("reading", " rows") as bar:
+            for block in self._database.sql(query, params=self._scan.arguments).to_arrow_reader(
+                size
+            ):
+                if (percent := self._database.query_progress()) > 0:
+                    bar.total = round((bar.n + len(block)) * 100 / percent)
+                bar.update(len(block))
+                yield block
+
+
+@contextmanager
+def open_table(file: str, form: Format) -> Iterator[Table]:
+    """Open a CSV, TSV or Parquet file, or "-" for standard input. Text may be gzipped."""
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="jaxreg-")))
+        database = stack.enter_context(_connect(scratch))
+        path = _on_disk(file, scratch)
+        with path.open("rb") as stream:
+            magic = stream.read(4)
+        if magic == b"PK\x03\x04":
+            raise BadInput("this is a workbook or a zip archive. Save the table as CSV.")
+        with _in_plain_words():
+            if magic == b"PAR1":
+                layout, head, scan = _parquet(database, path)
+            else:
+                path = _as_utf8(path, magic.startswith(b"\x1f\x8b"), form.encoding, scratch)
+                layout, head, scan = delimited.inspect(database, path, form)
+        yield Table(layout, head, form, scratch, database, scan)
+
+
+def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "enable_external_file_cache": False,
+            "temp_directory": str(scratch),
+        }
+    )
+    return database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+
+
+def _on_disk(file: str, scratch: Path) -> Path:
+    """A pipe can be read only once, so it is copied."""
+    if file != "-" and Path(file).is_file():
+        return Path(file).absolute()
+    with ExitStack() as stack:
+        pipe = sys.stdin.buffer if file == "-" else stack.enter_context(open(file, "rb"))
+        copy = stack.enter_context(open(scratch / "piped", "wb"))
+        bar = stack.enter_context(_bar("receiving", "B"))
+        while chunk := pipe.read(1 << 20):
+            bar.update(copy.write(chunk))
+    return scratch / "piped"
+
+
+def _as_utf8(path: Path, zipped: bool, encoding: str | None, scratch: Path) -> Path:
+    if not zipped and encoding is None and path.stat().st_size > READ_IN_PLACE:
+        return path
+    opener: Any = gzip.open if zipped else open
+    with (
+        opener(path, "rt", encoding=encoding or "utf-8") as text,
+        open(scratch / "text", "w", encoding="utf-8", newline="\n") as copy,
+        _bar("unpacking", " lines", text) as lines,
+    ):
+        copy.writelines("\n" if line.isspace() else line for line in lines)
+    return scratch / "text"
+
+
+def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> tuple[Layout, list[Row], Scan]:
+    names = [tidy(name) for name in pq.read_schema(path).names]
+    aliases = ", ".join(f"c{j}" for j in range(len(names)))
+    source = f"read_parquet($file, hive_partitioning = false) AS t({aliases})"
+    scan = Scan(source, {"file": literal(path)}, has_empty_rows=False)
+    query = f"SELECT columns(*)::VARCHAR FROM {source} LIMIT {HEAD_ROWS}"
+    head = database.sql(query, params=scan.arguments).fetchall()
+    row_names = {j for j, name in enumerate(names) if name.startswith("__index_level_")}
+    return Layout(names, row_names, 0, True), [list(map(tidy, row)) for row in head], scan
+
+
+def _column(cell: str, mark: str | None) -> str:
+    if mark is None:
+        return f"{cell}::VARCHAR"
+    # With a decimal comma, a point must not pass for one.
+    plain = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
+    missing = f"lower(trim(coalesce({cell}::VARCHAR, ''))) IN {MISSING}"
+    return f"coalesce(try_cast({plain} AS DOUBLE), if({missing}, 'nan', 'inf')::DOUBLE)"
+
+
+def _bar(task: str, unit: str, items: Any = None) -> Any:
+    return tqdm(items, task, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise BadInput(
+            f"the file's text cannot be decoded ({error}). Name its encoding, "
+            "as with --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except (duckdb.Error, pa.ArrowException, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        # The rest of DuckDB's message is about options of its own.
+        cause = re.split(r"\n+\s*(?:Possible|The search space|file =|LINE \d)", str(error))[0]
+        raise BadInput(f"the file cannot be read as a table. {cause.strip()[:600]}") from error
