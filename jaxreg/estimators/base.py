@@ -1,9 +1,9 @@
 """What all estimators share: their options, their input checks, and `predict`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
@@ -12,12 +12,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from jaxreg._arrays import Array, full_precision
+from jaxreg._arrays import Array
 from jaxreg._checks import check_bounds, check_choice, check_count, check_flag
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
-from jaxreg.estimators.failure import report
+from jaxreg.estimators.failure import report, report_lost_digits
 from jaxreg.estimators.prediction import predict
+from jaxreg.estimators.streams.surrogate import Surrogate
 from jaxreg.losses import Loss, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
@@ -26,6 +27,9 @@ from jaxreg.selection.recipe import Recipe
 from jaxreg.solvers.api import choose_solver, on_host
 from jaxreg.solvers.problem import Problem, Solver
 from jaxreg.solvers.solution import CentredPolynomial, Solution, stack
+
+if TYPE_CHECKING:
+    from jaxreg.estimators.summary import Summary
 
 SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 """These name ways to the same answer, so they leave the choice to "auto"."""
@@ -84,19 +88,24 @@ class LinearModel(RegressorMixin, BaseEstimator):
         fitted = predict(X, expansion, params)
         return fitted if np.ndim(self.coef_) == 2 else fitted[:, 0]
 
+    def summary(
+        self,
+        X: Array,
+        y: Array,
+        sample_weight: Array | None = None,
+        *,
+        errors: str = "classical",
+        level: float = 0.95,
+    ) -> "Summary | list[Summary]":
+        """A table of the fit on these rows, with standard errors for least squares."""
+        from jaxreg.estimators.summary import summarise  # A fit needs none of its imports.
+
+        return summarise(self, X, y, sample_weight, errors=errors, level=level)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def _fit_with(
-        self, fit: Callable[[Dataset], Solution], X: Any, y: Any, sample_weight: Any
-    ) -> Self:
-        with self._all_or_nothing(), full_precision():
-            X, y = self._check_X(X, reset=True), self._check_y(y)
-            data = Dataset.checked(X, y, sample_weight, self.degree)
-            self._adopt(fit(data), data, is_column=y.shape[1:] == (1,))
-        return self
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -109,7 +118,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def _check_X(self, X: Any, *, reset: bool) -> Array:
         """X's shape and column names. Its values are checked by the pass that reads them."""
-        is_plain = type(X) is np.ndarray or isinstance(X, jax.Array)
+        is_plain = type(X) in (np.ndarray, np.memmap) or isinstance(X, jax.Array)
         if is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
             if reset:
                 vars(self).pop("feature_names_in_", None)
@@ -147,9 +156,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
             bounds = check_bounds((np.maximum(lower, 0), upper), data.n_features)
         return Recipe(on_host(penalty), bounds, self.fit_intercept, self.standardize, **options)
 
-    def _solver(self, loss: Loss = half_squared_error) -> Solver:
+    def _solver(self, loss: Loss = half_squared_error, penalty: Penalty | None = None) -> Solver:
         is_hint = isinstance(self.solver, str) and self.solver in SCIKIT_LEARN_SOLVERS
-        solver: Any = choose_solver("auto" if is_hint else self.solver, loss)
+        solver: Any = choose_solver("auto" if is_hint else self.solver, loss, penalty)
         overrides = {"tol": self.tol, "max_iter": self.max_iter}
         if self.random_state is not None and any(f.name == "seed" for f in fields(solver)):
             overrides["seed"] = _seed(self.random_state)
@@ -158,30 +167,34 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def _solve(self, problem: Problem, alpha: Array = 1.0, init: Params | None = None) -> Solution:
         """Solve with the penalty scaled by `alpha`, which may be one number a target."""
-        solver = self._solver(problem.loss)
+        solver = self._solver(problem.loss, problem.penalty)
         if np.ndim(alpha) == 0:
             problem = problem.scaled(alpha)
             solution = solver.solve(problem, init)
             report(solver, problem, solution)
+            if solution.solver == "qr" and isinstance(problem.data, Surrogate):
+                report_lost_digits(problem)
             return solution
         if problem.data.is_tall:  # The targets share them.
             problem.data.moments()
         return stack([self._solve(problem.target(i), a).only_target() for i, a in enumerate(alpha)])
 
-    def _adopt(self, solution: Solution, data: Dataset, *, is_column: bool = False) -> None:
-        dtype = np.float32 if data.X.dtype == np.float32 else np.float64
+    def _adopt(
+        self, solution: Solution, expansion: Expansion, is_float32: bool, is_column: bool
+    ) -> None:
+        dtype = np.float32 if is_float32 else np.float64
         coef, intercept = (np.array(values, dtype) for values in solution.params)
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError(f"the coefficients overflow {coef.dtype}; rescale X or y")
-        single = solution.only_target() if data.n_targets == 1 else solution
-        is_flat = data.n_targets == 1 and not (is_column and self._keeps_column_y)
+        single = solution.only_target() if len(coef) == 1 else solution
+        is_flat = len(coef) == 1 and not (is_column and self._keeps_column_y)
         self.coef_ = coef[0] if is_flat else coef
-        self.intercept_ = intercept[0] if data.n_targets == 1 and not is_column else intercept
+        self.intercept_ = intercept[0] if len(coef) == 1 and not is_column else intercept
         self.n_iter_, self.gap_ = single.n_iter, single.gap
         self.solver_, self.history_ = single.solver, single.history
         self._precise = None
-        if data.expansion.degree > 1:
-            polynomial = solution.centred or CentredPolynomial(data.expansion, solution.params)
+        if expansion.degree > 1:
+            polynomial = solution.centred or CentredPolynomial(expansion, solution.params)
             self._precise = Params(self.coef_.copy(), self.intercept_.copy()), polynomial
 
 

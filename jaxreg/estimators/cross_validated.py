@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxreg._arrays import Array
-from jaxreg._checks import check_range
+from jaxreg._checks import check_count, check_range
 from jaxreg.data.dataset import Dataset
 from jaxreg.estimators.base import absolute_gap, check_hints
 from jaxreg.estimators.search import AlphaSearch, Folds
 from jaxreg.penalties import elastic_net
-from jaxreg.selection.paths import alpha_grid
+from jaxreg.selection.paths import alpha_grid, check_alphas
+from jaxreg.selection.recipe import Recipe
 from jaxreg.selection.validation import Curve
 from jaxreg.solvers.solution import Solution
 
@@ -38,14 +39,25 @@ class PathSearch(AlphaSearch):
     verbose: int = 0
     n_jobs: int | None = None
 
-    def _search(self, data: Dataset, folds: Folds) -> Solution:
+    def _check_options(self, data: Dataset) -> None:
+        self._recipes(data)
+        if isinstance(self.alphas, numbers.Integral):
+            check_count("alphas", self.alphas)
+            check_range("eps", self.eps, most=1, positive=True)
+        else:
+            check_alphas(self.alphas)
+
+    def _recipes(self, data: Dataset) -> tuple[np.ndarray, list[Recipe]]:
         check_hints(self)
         ratios = np.atleast_1d(
             check_range("l1_ratio", getattr(self, "l1_ratio", 1.0), most=1, ndim=1)
         )
         if len(ratios) == 0:
             raise ValueError("l1_ratio must hold at least one value")
-        recipes = [self._recipe(data, elastic_net(1.0, float(ratio))) for ratio in ratios]
+        return ratios, [self._recipe(data, elastic_net(1.0, float(ratio))) for ratio in ratios]
+
+    def _search(self, data: Dataset, folds: Folds) -> Solution:
+        ratios, recipes = self._recipes(data)
         all_folds = folds()
         problems = [recipe.on(data) for recipe in recipes]
         grids = [-np.sort(-alpha_grid(problem, self.alphas, self.eps)) for problem in problems]

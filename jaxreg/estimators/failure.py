@@ -9,8 +9,11 @@ import sklearn.exceptions
 from jaxreg.losses import constant_curvature
 from jaxreg.solvers.descent.methods import Descent
 from jaxreg.solvers.descent.stability import largest_stable_rate
+from jaxreg.solvers.exact.direct import factorise
 from jaxreg.solvers.problem import Problem, Solver
 from jaxreg.solvers.solution import Solution, Status
+
+ENOUGH_DIGITS = 7
 
 
 class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning):
@@ -44,6 +47,21 @@ def report(solver: Solver, problem: Problem, solution: Solution, where: str = ""
             f"above tol={solver.tol:.2g}: {cause}. {remedy}."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=_callers_level())
+
+
+def report_lost_digits(problem: Problem) -> None:
+    """`fit` wins back what QR loses by reading the rows again, which a stream cannot do."""
+    if not problem.data.is_tall:
+        return
+    digits = -np.log10(np.finfo(float).eps * max(factorise(problem).factor.condition, 1))
+    if digits < ENOUGH_DIGITS:
+        warnings.warn(
+            f"The features are so nearly dependent that one pass may give only "
+            f"{max(digits, 0):.0f} digits of the coefficients. Use fit, which can read the rows "
+            "again, or add a penalty.",
+            ConvergenceWarning,
+            stacklevel=_callers_level(),
+        )
 
 
 def _divergence(solver: Solver, problem: Problem, solution: Solution) -> DivergenceError:

@@ -3,6 +3,7 @@
 `LinearModel` lists the parameters and the fitted attributes that they all have.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -13,7 +14,12 @@ from sklearn.utils.metadata_routing import UNUSED
 from jaxreg._arrays import Array
 from jaxreg._checks import check_flag, check_range
 from jaxreg.data.dataset import Dataset
-from jaxreg.estimators.base import LinearModel, absolute_gap, check_hints
+from jaxreg.estimators.base import absolute_gap, check_hints
+from jaxreg.estimators.streaming import Streaming
+from jaxreg.estimators.streams.descent import Progress, steps_on_chunks
+from jaxreg.estimators.streams.summary import RowSummary
+from jaxreg.estimators.streams.surrogate import Surrogate
+from jaxreg.estimators.streams.tally import Tally, check_moments_suffice
 from jaxreg.losses import Loss, as_pytree, constant_curvature, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty, check_penalty, elastic_net, l2
@@ -23,7 +29,7 @@ from jaxreg.solvers.solution import Solution
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SingleFit(LinearModel):
+class SingleFit(Streaming):
     """An estimator that solves one problem.
 
     Attributes:
@@ -42,16 +48,42 @@ class SingleFit(LinearModel):
         """The model at alpha = 1, and its alpha: a number, or one a target."""
         raise NotImplementedError
 
-    def _learn(self, problem: Problem, solution: Solution) -> None:
-        """Set the fitted attributes that only this class has."""
+    def _learn(self, problem: Problem | None, solution: Solution) -> None:
+        """Set the fitted attributes that only this class has. A stream's descent has no problem."""
 
-    def _fit_data(self, data: Dataset) -> Solution:
-        loss = half_squared_error if self.loss is None else as_pytree(self.loss)
-        recipe, alpha = self._model(data, loss)
+    @property
+    def _loss(self) -> Loss:
+        return half_squared_error if self.loss is None else as_pytree(self.loss)
+
+    def _fit_data(self, data: Dataset) -> tuple[Solution, Sequence[Dataset]]:
+        recipe, alpha = self._model(data, self._loss)
         problem = recipe.on(data)
         solution = self._solve(problem, alpha, self._start(data))
         self._learn(problem, solution)
+        return solution, (data,)
+
+    def _empty_state(self, data: Dataset) -> Tally | Progress:
+        recipe = self._model(data, self._loss)[0]
+        solver = self._solver(recipe.loss, recipe.penalty)
+        if steps_on_chunks(solver):
+            return Progress.empty(solver, data.n_targets, self._start(data))
+        check_moments_suffice(solver, recipe.loss, "Use solver='mbgd' or 'sgd'")
+        return Tally.empty(data, 1)
+
+    def _fit_summaries(self, cells: Sequence[RowSummary]) -> Solution:
+        return self._fit_data(Surrogate.of(cells[0]))[0]
+
+    def _descend(self, state: Progress, data: Dataset, first_row: int) -> Progress:
+        solver = self._solver()
+        assert steps_on_chunks(solver)
+        return state.plus(data, first_row, solver, *self._model(data, self._loss))
+
+    def _fit_progress(self, state: Progress) -> Solution:
+        self._learn(None, solution := state.solution())
         return solution
+
+    def _restarts_warm(self) -> bool:
+        return bool(self.warm_start) and steps_on_chunks(self._solver())
 
     def _start(self, data: Dataset) -> Params | None:
         check_flag("warm_start", self.warm_start)
@@ -92,9 +124,9 @@ class LinearRegression(SingleFit):
     def _model(self, data: Dataset, loss: Loss) -> tuple[Recipe, Array]:
         return self._recipe(data, check_penalty(self.penalty, data.n_features), loss=loss), 1.0
 
-    def _learn(self, problem: Problem, solution: Solution) -> None:
+    def _learn(self, problem: Problem | None, solution: Solution) -> None:
         self.rank_ = self._root = None
-        if solution.design is not None and self.penalty is None:
+        if problem is not None and solution.design is not None and self.penalty is None:
             self.rank_ = int(solution.design.rank)
             self._root = solution.design.root * np.sqrt(problem.data.total_weight)
 
@@ -157,9 +189,10 @@ class SparseFit(SingleFit):
         penalty = elastic_net(1.0, getattr(self, "l1_ratio", 1.0))
         return self._recipe(data, penalty, loss=loss), float(check_range("alpha", self.alpha))
 
-    def _learn(self, problem: Problem, solution: Solution) -> None:
-        is_squared = constant_curvature(problem.loss) == 1
-        self.dual_gap_ = absolute_gap(solution.gap, problem) if is_squared else None
+    def _learn(self, problem: Problem | None, solution: Solution) -> None:
+        self.dual_gap_ = None
+        if problem is not None and constant_curvature(problem.loss) == 1:
+            self.dual_gap_ = absolute_gap(solution.gap, problem)
 
 
 @dataclass(eq=False, repr=False)

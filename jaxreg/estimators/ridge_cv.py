@@ -9,11 +9,14 @@ from jaxreg._arrays import Array, ratio
 from jaxreg._checks import check_choice, check_flag
 from jaxreg.data.dataset import Dataset
 from jaxreg.estimators.search import AlphaSearch, Folds
+from jaxreg.estimators.streams.surrogate import Surrogate
 from jaxreg.penalties import l2
 from jaxreg.selection.leave_one_out import leave_one_out
-from jaxreg.selection.paths import check_alphas
+from jaxreg.selection.paths import check_alphas, solve_in_any_order
 from jaxreg.selection.recipe import Recipe
-from jaxreg.selection.validation import Curve
+from jaxreg.selection.validation import Curve, squared_errors
+from jaxreg.solvers.exact.method import Exact
+from jaxreg.solvers.exact.spectrum import tall_spectrum
 from jaxreg.solvers.solution import Solution
 
 
@@ -22,7 +25,8 @@ class RidgeCV(AlphaSearch):
     """`Ridge` at the alpha that cross-validation chooses.
 
     With `cv=None` it leaves out each row in turn, by an exact formula, and scores the mean squared
-    error. With folds it scores R², as scikit-learn does.
+    error. With folds it scores R², as scikit-learn does. A stream cannot see a row twice, so there
+    `cv=None` is generalised cross-validation: the same formula with every leverage at the mean.
 
     Attributes:
         alphas: The values to try, in `Ridge`'s sense of alpha.
@@ -40,16 +44,39 @@ class RidgeCV(AlphaSearch):
     store_cv_results: bool = False
     gcv_mode: str | None = None
 
-    def _search(self, data: Dataset, folds: Folds) -> Solution:
+    def _n_cells(self) -> int | None:
+        return 1 if self.cv is None else super()._n_cells()
+
+    def _check_options(self, data: Dataset) -> None:
+        recipe = self._model(data)[0]
+        needs_rows = {
+            "scoring": self.scoring is not None,
+            "rule='1se'": self.rule == "1se",
+            "store_cv_results": self.store_cv_results,
+            "bounds or positive": recipe.bounds is not None,
+        }
+        for option, is_used in needs_rows.items():
+            if is_used and self.cv is None:
+                raise ValueError(
+                    f"leave-one-out with {option} needs a second pass over the rows, and a stream "
+                    "gives one. Pass a number of folds, such as cv=10"
+                )
+
+    def _model(self, data: Dataset) -> tuple[Recipe, np.ndarray]:
         check_choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
         for flag in ("alpha_per_target", "store_cv_results"):
             check_flag(flag, getattr(self, flag))
             if getattr(self, flag) and self.cv is not None:
                 raise ValueError(f"{flag}=True needs leave-one-out, which is cv=None")
         alphas = check_alphas(self.alphas, positive=self.cv is None)
-        recipe = self._recipe(data, l2(1.0), summed=True)
+        return self._recipe(data, l2(1.0), summed=True), alphas
+
+    def _search(self, data: Dataset, folds: Folds) -> Solution:
+        recipe, alphas = self._model(data)
         vars(self).pop("cv_results_", None)
-        if self.cv is None:
+        if self.cv is None and isinstance(data, Surrogate):
+            curves = self._generalised(recipe, data, alphas)
+        elif self.cv is None:
             curves = self._leave_one_out(recipe, data, alphas)
         else:
             curves = [Curve.of_folds(alphas, self._errors(folds(), [recipe], [alphas], "r2")[0])]
@@ -60,6 +87,16 @@ class RidgeCV(AlphaSearch):
             values.item() if len(curves) == 1 else values for values in (chosen, scores)
         )
         return self._solve(recipe.on(data), self.alpha_)
+
+    def _generalised(self, recipe: Recipe, data: Dataset, alphas: np.ndarray) -> list[Curve]:
+        problem = recipe.on(data)
+        spectrum = tall_spectrum(problem, alphas)[1]
+        leverage = (spectrum.inverses(alphas) @ spectrum.of_loss + self.fit_intercept) / data.n_rows
+        errors = squared_errors(data, solve_in_any_order(Exact(), problem, alphas).params)
+        errors = errors if self.alpha_per_target else errors.mean(axis=1, keepdims=True)
+        room = np.maximum(1 - leverage, 0)[:, None]
+        errors = ratio(errors * data.total_weight / data.n_rows, room**2, np.inf)
+        return [Curve.of(alphas, error, np.full(len(alphas), np.nan)) for error in errors.T]
 
     def _leave_one_out(self, recipe: Recipe, data: Dataset, alphas: np.ndarray) -> list[Curve]:
         """One curve, or one a target."""

@@ -2,19 +2,24 @@
 
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, check_cv
 
 from jaxreg._arrays import Array
-from jaxreg._checks import check_choice
+from jaxreg._checks import check_choice, check_count
 from jaxreg.data.dataset import Dataset
 from jaxreg.estimators.base import LinearModel
 from jaxreg.estimators.failure import report
+from jaxreg.estimators.streaming import Streaming
+from jaxreg.estimators.streams.summary import RowSummary, merged
+from jaxreg.estimators.streams.surrogate import Surrogate
+from jaxreg.estimators.streams.tally import Tally, check_moments_suffice, folds_of
+from jaxreg.losses import half_squared_error
 from jaxreg.model import Params
 from jaxreg.selection.folds import Fold, consecutive_folds, split_folds
 from jaxreg.selection.recipe import Recipe
@@ -23,17 +28,19 @@ from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import Solution, Status
 
 DEFAULT_FOLDS = 5
+MOST_STREAM_FOLDS = 100
 FROM_MOMENTS: dict[Any, Measure] = {"neg_mean_squared_error": mean_squared_error, "r2": negated_r2}
 
 Folds = Callable[[], Iterable[Fold]]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AlphaSearch(LinearModel):
+class AlphaSearch(Streaming):
     """An estimator that chooses alpha by cross-validation, then fits all rows with it.
 
     Attributes:
-        cv: A number of consecutive folds, a scikit-learn splitter, or pairs of row indices.
+        cv: A number of consecutive folds, a scikit-learn splitter, or pairs of row indices. A
+            stream takes only a number, and deals its rows to the folds in turn.
         scoring: The name of a scikit-learn scorer, or a function `scorer(model, X, y)`.
         rule: "min" takes the alpha with the least error. "1se" takes the largest whose error is
             within one standard error of that.
@@ -52,16 +59,53 @@ class AlphaSearch(LinearModel):
     ) -> Self:
         """Choose alpha and fit. `groups`, one label a row, is for splitters like GroupKFold."""
 
-        def fit_data(data: Dataset) -> Solution:
+        def fit_data(data: Dataset) -> tuple[Solution, Sequence[Dataset]]:
             check_choice("rule", self.rule, ("min", "1se"))
             if groups is not None and not hasattr(self.cv, "split"):
                 raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
-            return self._search(data, lambda: self._folds(data, groups))
+            tests: list[Dataset] = []
+            n_cells = self._n_cells() or 0
+
+            def noting(folds: Iterable[Fold]) -> Iterator[Fold]:
+                for fold in folds:
+                    if n_cells <= MOST_STREAM_FOLDS and len(tests) < n_cells:
+                        tests.append(fold.test)
+                    yield fold
+
+            solution = self._search(data, lambda: noting(self._folds(data, groups)))
+            return solution, [data] if n_cells == 1 else tests
 
         return self._fit_with(fit_data, X, y, sample_weight)
 
     def _search(self, data: Dataset, folds: Folds) -> Solution:
         raise NotImplementedError
+
+    def _check_options(self, data: Dataset) -> None:
+        """Raise what `_search` would raise about the options, with no work on the rows."""
+        raise NotImplementedError
+
+    def _n_cells(self) -> int | None:
+        """How many summaries a stream keeps, or `None` if it cannot follow `cv`."""
+        count = self.cv.n_splits if type(self.cv) is KFold else self.cv
+        count = DEFAULT_FOLDS if count is None else count
+        return int(count) if isinstance(count, numbers.Integral) else None
+
+    def _empty_state(self, data: Dataset) -> Tally:
+        check_choice("rule", self.rule, ("min", "1se"))
+        self._check_options(data)
+        check_moments_suffice(self._solver(), half_squared_error, "Use solver='auto'")
+        if isinstance(self.cv, numbers.Integral):
+            check_count("cv", self.cv, least=2)
+        if (n_cells := self._n_cells()) is None or n_cells > MOST_STREAM_FOLDS:
+            raise ValueError(
+                "a stream's rows are dealt to the folds as they come, so cv must be a number of "
+                f"folds up to {MOST_STREAM_FOLDS}, got {self.cv!r:.60}"
+            )
+        check_choice("scoring, on a stream,", self.scoring, (None, *FROM_MOMENTS))
+        return Tally.empty(data, n_cells)
+
+    def _fit_summaries(self, cells: Sequence[RowSummary]) -> Solution:
+        return self._search(Surrogate.of(merged(cells)), lambda: folds_of(cells))
 
     def _folds(self, data: Dataset, groups: Array | None) -> Iterable[Fold]:
         if self.cv is None or isinstance(self.cv, numbers.Integral):

@@ -1,0 +1,112 @@
+"""A summary as a data set, so that the solvers need no second form for streams."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from jaxreg._arrays import Array, ratio
+from jaxreg.data.dataset import Block, Dataset
+from jaxreg.data.moments import Moments
+from jaxreg.data.polynomial import Expansion
+from jaxreg.estimators.streams.summary import RowSummary
+
+Result = TypeVar("Result")
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Surrogate(Dataset):
+    """A few weighted rows, already expanded, on which every model has the stream's squared loss."""
+
+    summary: RowSummary
+    """In the basis that suits it, whichever `expansion` the rows here are in."""
+    in_expansion: RowSummary
+
+    @classmethod
+    def of(cls, summary: RowSummary, expansion: Expansion | None = None) -> "Surrogate":
+        """In plain powers, unless `expansion` is another basis."""
+        expansion = expansion or Expansion(summary.basis.degree)
+        summary = summary._replace(root=summary.root.triangular())
+        in_expansion = summary.rebased(expansion)
+        return cls(*_stand_ins(in_expansion), expansion, summary=summary, in_expansion=in_expansion)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.summary.n_rows)
+
+    @functools.cached_property
+    def n_features(self) -> int:
+        return self.summary.root.n_features
+
+    @property
+    def total_weight(self) -> Array:
+        return self.summary.weight
+
+    @property
+    def on_accelerator(self) -> bool:
+        return False
+
+    def moments(self) -> Moments:
+        if not self.has_moments:
+            self.known["matrix"] = self._from_root(matrix=True)
+        return self.known["matrix"]
+
+    def marginals(self) -> Moments:
+        if not self.known:
+            self.known["variances"] = self._from_root(matrix=False)
+        return self.known.get("matrix") or self.known["variances"]
+
+    def check_values(self) -> None:
+        """The rows were checked as they came."""
+
+    def targets(self, chosen: slice) -> "Surrogate":
+        return Surrogate.of(self.summary.cut(ALL, chosen), self.expansion)
+
+    def with_features(self, features: np.ndarray) -> "Surrogate":
+        return Surrogate.of(self.in_expansion.cut(features, ALL)._replace(basis=Expansion()))
+
+    def in_basis(self, expansion: Expansion) -> "Surrogate":
+        if expansion.degree == self.expansion.degree:
+            return Surrogate.of(self.summary, expansion)
+        # The raw columns are the first plain terms.
+        return Surrogate.of(self.summary).with_features(np.arange(len(self.summary.columns()[0])))
+
+    def block(self, start: int = 0, stop: int | None = None) -> Block:
+        return Block(*(values[start:stop] for values in (self.X, self.Y, self.weights)))
+
+    def map_blocks(
+        self,
+        work: Callable[[Block], Result],
+        combine: Callable[[Result, Result], Result],
+        description: str,
+        least_rows: int = 1,
+    ) -> Result:
+        return work(self.block())
+
+    def _from_root(self, *, matrix: bool) -> Moments:
+        summary, size = self.in_expansion, self.n_features
+        rows = summary.root.rows / np.sqrt(summary.weight)
+        A, means, variances = rows[:, :size], summary.means, summary.root.squares / summary.weight
+        xx, xy = A.T @ A if matrix else variances[:size], A.T @ rows[:, size:]
+        return Moments(summary.weight, means[:size], means[size:], xx, xy, variances[size:])
+
+
+def _stand_ins(summary: RowSummary) -> Block:
+    """One row at the means, and a pair on either side of it for each row of the root.
+
+    The pairs lie far out and weigh little, so that adding large means rounds away no digits.
+    """
+    root, means, size = summary.root, summary.means, summary.root.n_features
+    rest = np.append(np.zeros(size), np.sqrt(root.unexplained))
+    rows = np.vstack([root.rows, rest]) / np.sqrt(summary.weight)
+    spread = np.sqrt(root.squares / summary.weight)
+    if not np.isfinite(spread.sum() + means.sum()):
+        raise ValueError("X or y is too large: its squares overflow float64. Rescale it")
+    reach = max(2 * len(rows) ** 0.5, min(ratio(np.abs(means), spread).max(), 2.0**53))
+    points = means + reach * np.vstack([0 * rest, rows, -rows])
+    shares = np.append(1 - len(rows) / reach**2, np.full(2 * len(rows), 0.5 / reach**2))
+    return Block(points[:, :size], points[:, size:], summary.weight * shares)
