@@ -8,7 +8,7 @@ import sys
 
 from benchmarks import harness
 
-MODULES = ["descents", "exact"]
+MODULES = ["descents", "exact", "research"]
 
 
 def main(prefixes):

@@ -30,7 +30,10 @@ def tracing() -> bool:
 
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` under a transform or for JAX arrays, else `numpy`."""
-    return jnp if tracing() or any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if not isinstance(array, np.ndarray | np.generic | float) and isinstance(array, jax.Array):
+            return jnp
+    return jnp if tracing() else np
 
 
 def as_floats(values: Array) -> Array:
@@ -54,6 +57,28 @@ def ratio(numerator: Array, denominator: Array, default: Array = 0.0) -> Array:
 def select(condition: Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def while_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop` under a transform, and Python's own loop outside one."""
+    if tracing():
+        return jax.lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def repeat(count: int, step: Callable[[Array, T], T], state: T) -> T:
+    """Call `step(index, state)` for each index below `count`."""
+    if tracing():
+        return jax.lax.fori_loop(0, count, step, state)
+    return functools.reduce(lambda state, index: step(index, state), np.arange(count), state)
+
+
+def either(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    if tracing():
+        return jax.lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
 
 
 @contextmanager

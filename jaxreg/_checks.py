@@ -17,7 +17,7 @@ def is_traced(value: Any) -> bool:
 
 def real_array(name: str, values: Any) -> Array:
     """`values` as an array of real numbers, in their own dtype and without a copy if possible."""
-    if hasattr(values, "tocsr"):
+    if is_sparse(values):
         raise TypeError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; drop or fill them")
@@ -36,10 +36,15 @@ def real_array(name: str, values: Any) -> Array:
 
 def check_finite(name: str, array: Array) -> None:
     """Refuse NaN and infinity, and say where the first one is."""
-    if is_traced(array) or (finite := np.isfinite(array)).all():
+    if is_traced(array):
+        return
+    values = array.data if is_sparse(array) else array
+    if (finite := np.isfinite(values)).all():
         return
     index = np.unravel_index(np.argmin(finite), finite.shape)
-    kind = "NaN" if np.isnan(np.asarray(array)[index]) else "infinity"
+    kind = "NaN" if np.isnan(np.asarray(values)[index]) else "infinity"
+    if is_sparse(array):
+        index = tuple(axis[index] for axis in array.tocoo().coords)
     place = f" at {name}[{', '.join(map(str, index))}]" if index else ""
     raise ValueError(f"{name} contains {kind}{place}")
 
@@ -94,15 +99,40 @@ def check_per_feature(name: str, value: Array, n_features: int) -> None:
         )
 
 
-def check_matrix(X: Any) -> Array:
+def check_memory(what: str, n_floats: float) -> None:
+    """Refuse at once a job that needs more float64 numbers than this machine can hold."""
+    if (needed := 8 * n_floats) > 2**30:
+        import psutil  # Only large jobs pay for the import.
+
+        if needed > (total := psutil.virtual_memory().total):
+            raise MemoryError(
+                f"working on {what} needs about {needed / 1e9:,.0f} GB of memory, "
+                f"and this machine has {total / 1e9:,.0f} GB"
+            )
+
+
+def is_sparse(X: Any) -> bool:
+    return hasattr(X, "tocsr")
+
+
+def check_matrix(X: Any, *, sparse: bool = False) -> Array:
     """X as rows by columns. Its values are left to whoever reads them anyway."""
-    X = real_array("X", X)
+    X = _compressed(X) if sparse and is_sparse(X) else real_array("X", X)
     if X.ndim != 2:
         hint = "; for a single feature, use X.reshape(-1, 1)" if X.ndim == 1 else ""
         raise ValueError(f"X must be 2-D (rows by features), got shape {X.shape}{hint}")
     if 0 in X.shape:
         raise ValueError(f"X needs at least one row and one feature, got shape {X.shape}")
     return X
+
+
+def _compressed(X: Any) -> Any:
+    """A CSR or CSC array of floats, which shares the caller's memory if it can."""
+    import scipy.sparse
+
+    X = (scipy.sparse.csc_array if X.format == "csc" else scipy.sparse.csr_array)(X)
+    real_array("X", X.data)
+    return X if X.dtype in (np.float32, np.float64) else X.copy().astype(float, copy=False)
 
 
 def check_targets(y: Any, n_rows: int) -> Array:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg._arrays import Array, namespace, ratio
+from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of
 
-SAMPLED_ROWS = 32
 WORTH_SAVING_A_COPY = 2**16
 
 
@@ -37,12 +37,20 @@ class Moments(NamedTuple):
         weighted_Y = shares[:, None] * Y
         xy = (weighted_Y.T @ X).T - x_mean[:, None] * y_mean[None]
         yy = (weighted_Y * Y).sum(axis=0) - y_mean**2
-        if weights is not None:
-            X *= xp.sqrt(len(X) * shares)[:, None]
-        xx = X.T @ X if matrix else xp.einsum("ij,ij->j", X, X)
+        left = X
+        if weights is not None and xp is np:  # A product with itself takes half the work.
+            X *= np.sqrt(len(X) * shares)[:, None]
+        elif weights is not None:  # A root has no derivative at a weight of zero.
+            left = X * (len(X) * shares)[:, None]
+        xx = left.T @ X if matrix else xp.einsum("ij,ij->j", left, X)
         xx /= len(X)
         xx -= _square(x_mean, xx)
         return cls(total, x_shift + x_mean, y_shift + y_mean, xx, xy, xp.maximum(yy, 0))
+
+    @classmethod
+    def of_columns(cls, weight: float, X: Columns, Y: Columns, *, matrix: bool) -> "Moments":
+        xx = X.cross(X) if matrix else X.variance()
+        return cls(weight, X.mean, Y.mean, xx, X.cross(Y), Y.variance())
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows together."""
@@ -98,13 +106,12 @@ def _nearly_centred(values: Array, shares: Array | None) -> tuple[Array, Array]:
         values -= rest[None]
         return values, first + rest
     sample = values[:: max(1, len(values) // SAMPLED_ROWS)]
-    offsets = sample - sample[:1]
-    shift = sample[0] + offsets.sum(axis=0) / len(sample)
+    shift = shift_of(sample)
     if (
         isinstance(values, np.ndarray)
         and values.size >= WORTH_SAVING_A_COPY
         and values.itemsize in values.strides
-        and np.all(np.abs(shift) <= 3 * offsets.std(axis=0))
+        and np.all(np.abs(shift) <= 3 * (sample - shift).std(axis=0))
     ):
         return values, 0.0
     return values - shift[None], shift

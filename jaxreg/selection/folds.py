@@ -13,7 +13,6 @@ import numpy as np
 from jaxreg._progress import progress
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.moments import Moments
-from jaxreg.solvers.exact.working_set import FEW_FEATURES
 
 MOST_CELLS = 64
 """Splits that overlap in more ways than this, as random ones do, take further passes."""
@@ -37,7 +36,7 @@ def consecutive_folds(data: Dataset, count: int) -> Iterator[Fold]:
     edges = [fold * size + min(fold, extra) for fold in range(count + 1)]
     tests = list(itertools.starmap(range, itertools.pairwise(edges)))
     splits = ((np.r_[: test.start, test.stop : data.n_rows], test) for test in tests)
-    if not _uses_moments(data) or count > _most_cells(data):
+    if not data.suits_moments or count > _most_cells(data):
         return split_folds(data, splits)
     cells, in_test = _cell_moments(data, tests), np.eye(count, dtype=int)
     return (
@@ -49,7 +48,7 @@ def consecutive_folds(data: Dataset, count: int) -> Iterator[Fold]:
 def split_folds(data: Dataset, splits: Iterable[tuple[Any, Any]]) -> Iterator[Fold]:
     """The folds for any pairs of training and test indices."""
     checked = (tuple(_check_rows(rows, data.n_rows) for rows in split) for split in splits)
-    if not _uses_moments(data):
+    if not data.suits_moments:
         for train, test in checked:
             yield _weighty(Fold(data.subset(train), data.subset(test)))
         return
@@ -113,10 +112,6 @@ def _weighty(fold: Fold) -> Fold:
     if fold.train.total_weight == 0:
         raise ValueError("sample_weight is zero on all the training rows of a fold of cv")
     return fold
-
-
-def _uses_moments(data: Dataset) -> bool:
-    return data.is_tall or data.n_features <= FEW_FEATURES
 
 
 def _most_cells(data: Dataset) -> int:

@@ -13,9 +13,10 @@ from jaxreg.data.dataset import Dataset
 from jaxreg.penalties import Penalty, elastic_net
 from jaxreg.solvers.api import like_data, on_host
 from jaxreg.solvers.exact.method import Exact
-from jaxreg.solvers.exact.working_set import FEW_FEATURES
+from jaxreg.solvers.exact.working_set import WorkingSet
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
 from jaxreg.solvers.solution import Solution
+from jaxreg.solvers.transforms import differentiable
 
 RIDGE_TOP, RIDGE_BOTTOM = 100, 0.1
 """With no L1 term a grid runs between these multiples of the features' variances."""
@@ -68,7 +69,7 @@ def path(
         penalty = elastic_net(check_penalty_factor(penalty_factor, data.n_features), l1_ratio)
         problem = Problem(data, on_host(penalty), None, bool(fit_intercept))
         grid = alpha_grid(problem, alphas, eps)
-        solution = solve_in_any_order(Exact(tol), problem, grid)
+        solution = solve_in_any_order(differentiable(Exact(tol)), problem, grid)
         *fits, converged = (
             field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1)
             for field in (*solution.params, solution.gap, solution.converged)
@@ -98,10 +99,12 @@ def alpha_grid(problem: Problem, alphas: Any, eps: float) -> Array:
     xp, data = namespace(), problem.data
     steps = xp.linspace(0, 1, check_count("alphas", alphas))
     eps = check_range("eps", eps, most=1, positive=True)
-    if data.is_tall or data.n_features <= FEW_FEATURES:  # The path will need them anyway.
+    if data.suits_moments:  # The path will need them anyway.
         data.moments()
     terms = problem.terms()
     top = alpha_max(problem)
+    if not tracing() and terms.l1.any():
+        return (top or 1) * eps**steps
     variances = ratio(problem.marginals().variance, terms.l2)
     is_ridge = ~xp.any(terms.l1 > 0) & xp.any(variances > 0)
     top = xp.where(is_ridge, RIDGE_TOP * variances.max(), xp.where(top > 0, top, 1))
@@ -118,14 +121,23 @@ def alpha_max(problem: Problem) -> Array:
     if np.ndim(problem.penalty.l1) if tracing() else penalised.any() and not penalised.all():
         held = (xp.where(penalised, resting, limit) for limit in (terms.lower, terms.upper))
         only_free = replace(problem, penalty=Penalty(), bounds=tuple(held))
-        coefs = Exact().solve(only_free).params.coef
+        coefs = differentiable(Exact()).solve(only_free).params.coef
         margin += 1e-10  # Or that fit's rounding could let the first feature in.
     tops = []
     for index, coef in enumerate(coefs):
-        pull = problem.target(index).residual(coef).correlation
+        pull = _correlation(problem.target(index), coef)
         can_move = xp.where(pull > 0, resting < terms.upper, resting > terms.lower)
         tops.append(ratio(xp.abs(pull) * can_move, terms.l1).max())
     return margin * xp.stack(tops).max()
+
+
+def _correlation(problem: Problem, coef: Array) -> Array:
+    """The residual's mean product with each feature."""
+    if tracing() or problem.data.has_moments:
+        return problem.quadratic().residual(coef).correlation
+    chosen = WorkingSet(problem)
+    chosen.add(np.flatnonzero(coef))
+    return chosen.correlations(coef[None, chosen.features])[0]
 
 
 def solve_in_any_order(solver: Solver, problem: Problem, alphas: Array) -> Solution:

@@ -8,7 +8,6 @@ from jaxreg._arrays import Array
 from jaxreg.data.dataset import Dataset
 from jaxreg.losses import Loss, half_squared_error
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.exact.working_set import FEW_FEATURES
 from jaxreg.solvers.problem import Problem
 
 
@@ -25,7 +24,7 @@ class Recipe:
     def on(self, data: Dataset) -> Problem:
         penalty = self.penalty
         if self.standardize:
-            if data.n_features <= FEW_FEATURES:  # One pass then serves the solver too.
+            if data.has_few_features:  # One pass then serves the solver too.
                 data.moments()
             spread = np.sqrt(data.marginals().variance)
             penalty = penalty.standardised(np.where(spread > 0, spread, 1))

@@ -106,4 +106,8 @@ def squared_errors(test: Dataset, params: Params) -> np.ndarray:
         squares = (fitted + params.intercept - block.Y[:, None]) ** 2
         return squares.sum(0) if block.weights is None else np.tensordot(block.weights, squares, 1)
 
+    if test.is_sparse:
+        rows = test.index()
+        weights = None if test.weights is None else test.weights[rows]
+        return of_block(Block(test.X[rows], test.Y[rows], weights)) / test.total_weight
     return test.map_blocks(of_block, np.add, "scoring") / test.total_weight

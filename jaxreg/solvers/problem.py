@@ -9,12 +9,14 @@ import numpy as np
 
 from jaxreg._arrays import Array, epsilon, namespace, tracing
 from jaxreg._progress import progress
+from jaxreg.data.by_feature import gather
+from jaxreg.data.columns import Columns
 from jaxreg.data.dataset import Block, Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.losses import Loss, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.quadratic import Gram, Quadratic, Residual, Root, Terms
+from jaxreg.solvers.quadratic import Gram, Quadratic, Root, Terms
 from jaxreg.solvers.solution import Solution, stack
 
 DEFAULT_TOL = 1e-8
@@ -56,25 +58,23 @@ class Problem:
         moments = self.marginals()
         return Quadratic(Root(self.centred(self.data.block())[0]), moments.xy[:, 0], moments.yy[0])
 
-    def residual(self, coef: Array) -> Residual:
-        """Of the first target: from the moments if they are known, else from one read of X."""
-        if self.data.has_moments or tracing():
-            return self.quadratic().residual(coef)
-        means, support = self.marginals(), np.flatnonzero(coef)
-        if len(support) == 0:
-            return Residual(means.xy[:, 0], means.yy[0])
+    def columns(self) -> tuple[Columns, Columns]:
+        """A copy of all features, and the targets."""
+        data = self.data.flattened()
+        with np.errstate(all="ignore"):
+            A = gather(data, None, centre=self.fit_intercept)
+            B = data.target_columns(centre=self.fit_intercept)
+            if not np.isfinite(A.variance().sum() + B.variance().sum()):
+                self.data.refuse_values()
+        return A, B
 
-        def of_block(block: Block) -> Array:
-            centred = block.X[:, support] - means.x_mean[support]
-            residual = block.Y[:, 0] - means.y_mean[0] - centred @ coef[support]
-            weighted = residual if block.weights is None else block.weights * residual
-            correlation = weighted @ block.X - weighted.sum() * means.x_mean
-            # Large means cost the uncentred product digits, which the support cannot spare.
-            correlation[support] = weighted @ centred
-            return np.append(correlation, weighted @ residual)
-
-        totals = self.data.map_blocks(of_block, np.add, "checking features") / means.weight
-        return Residual(totals[:-1], totals[-1])
+    def target_moments(self) -> tuple[Array, Array]:
+        """Each target's mean and mean square as the model sees them, with no read of X."""
+        if self.data.known or tracing():
+            moments = self.marginals()
+            return moments.y_mean, moments.yy
+        targets = self.data.target_columns(centre=self.fit_intercept)
+        return targets.mean, targets.variance()
 
     def terms(self) -> Terms:
         l1, l2 = self.penalty.weights(self.data.n_features)

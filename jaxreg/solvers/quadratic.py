@@ -1,13 +1,14 @@
 """The squared loss as a quadratic in the coefficients, and how far a point is from its optimum."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 
-from jaxreg._arrays import Array, epsilon, namespace, ratio
+from jaxreg._arrays import Array, epsilon, namespace, ratio, repeat
 
 
 class Gram(NamedTuple):
@@ -21,10 +22,13 @@ class Gram(NamedTuple):
     def times(self, vectors: Array) -> Array:
         return vectors @ self.matrix
 
+    def steps_a_solve(self) -> int:
+        """About how many products take as long as `solve`."""
+        return max(6, len(self.matrix) // 12)
+
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
         """Solve (H + diag(ridge))·x = target on the `free` coordinates, with zeros elsewhere."""
-        # The damping is the matrix's own rounding. It keeps dependent columns factorisable.
-        damping = 16 * len(free) ** 0.5 * epsilon(target) * self.diagonal()
+        damping = rounding_of(self.diagonal())
         matrix = jnp.where(free[:, None] & free[None], self.matrix, 0)
         matrix += jnp.diag(jnp.where(free, ridge + damping, 1))
         return _solve_positive(matrix, jnp.where(free, target, 0))
@@ -41,18 +45,32 @@ class Root(NamedTuple):
     def times(self, vectors: Array) -> Array:
         return (vectors @ self.rows.T) @ self.rows
 
+    def steps_a_solve(self) -> int:
+        return max(6, len(self.rows) // 12)
+
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
+        xp = namespace(target)
         # Woodbury's identity divides by the diagonal, so it takes more damping than a Gram matrix.
-        inverse = free * ratio(1, jnp.maximum(ridge, epsilon(target) ** 0.5 * self.diagonal()))
-        scaled = self.rows * inverse[None]
-        kernel = scaled @ self.rows.T + jnp.eye(len(scaled), dtype=scaled.dtype)
-        return inverse * target - _solve_positive(kernel, scaled @ target) @ scaled
+        inverse = free * ratio(1, xp.maximum(ridge, epsilon(target) ** 0.5 * self.diagonal()))
+        scaled = self.rows * xp.sqrt(inverse)[None]
+        kernel = scaled @ scaled.T + xp.eye(len(scaled), dtype=scaled.dtype)
+        dual = _solve_positive(kernel, self.rows @ (inverse * target))
+        return inverse * (target - dual @ self.rows)
+
+
+class Hessian(Protocol):
+    """What the active-set kernel asks of a Hessian. `Gram` documents the methods."""
+
+    def diagonal(self) -> Array: ...
+    def times(self, vectors: Array) -> Array: ...
+    def steps_a_solve(self) -> int: ...
+    def solve(self, free: Array, ridge: Array, target: Array) -> Array: ...
 
 
 class Quadratic(NamedTuple):
     """½·yy − xy·w + ½·wᵀHw."""
 
-    hessian: Gram | Root
+    hessian: Hessian
     xy: Array
     yy: Array
 
@@ -121,13 +139,22 @@ def duality_gap(
 def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 12) -> Array:
     """Power iteration for a positive semi-definite matrix. It approaches from below."""
 
+    xp = namespace(like)
+
     def iterate(_: Array, vector: Array) -> Array:
-        return times(ratio(vector, jnp.linalg.norm(vector)))
+        return times(ratio(vector, xp.linalg.norm(vector)))
 
     # Any start will do that no regular pattern of columns is orthogonal to.
-    start = 0.5 + jnp.sin(jnp.arange(1, len(like) + 1, dtype=like.dtype) ** 2)
-    return jnp.linalg.norm(lax.fori_loop(0, steps, iterate, start))
+    start = 0.5 + xp.sin(xp.arange(1, len(like) + 1, dtype=like.dtype) ** 2)
+    return xp.linalg.norm(repeat(steps, iterate, start))
+
+
+def rounding_of(diagonal: Array) -> Array:
+    """A Gram matrix's own rounding. Added to its diagonal, it lets dependent columns factorise."""
+    return 16 * len(diagonal) ** 0.5 * epsilon(diagonal) * diagonal
 
 
 def _solve_positive(matrix: Array, target: Array) -> Array:
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.solve(matrix, target)
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), target)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxreg._arrays import Array, namespace
+from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Params
 
@@ -26,6 +27,8 @@ class Status(enum.IntEnum):
     """Rounding keeps the gap above `tol`."""
     DIVERGED = 4
     """The objective blew up. The parameters are the last finite ones."""
+    INVALID = 5
+    """A traced input, which could not be refused, was NaN or out of range. The fit is NaN."""
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -54,6 +57,10 @@ class Design(NamedTuple):
     rank: Array
     root: Array
     """A matrix with the same singular values, over the root of the total weight."""
+    condition: Array = np.inf
+    """Of the Gram matrix, where a Cholesky factor has measured it."""
+    source: tuple[Expansion, Moments] | None = None
+    """The basis that a tall problem was solved in, and the moments there."""
 
 
 @jax.tree_util.register_dataclass

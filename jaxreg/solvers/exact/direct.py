@@ -60,7 +60,10 @@ def solve_tall(problem: Problem, tol: Array) -> Solution:
         params=Params(plain[1:].T, plain[0]),
         n_iter=result.n_iter + passes,
         design=Design(
-            factor.independent.sum(), factor.root if to_basis is None else factor.root @ to_basis
+            factor.independent.sum(),
+            factor.root if to_basis is None else factor.root @ to_basis,
+            factor.condition if found.row_space is None else np.inf,
+            (basis, found.problem.data.moments()),
         ),
         centred=None
         if to_basis is None or not factor.independent.all()

@@ -1,9 +1,8 @@
 """The exact solver, and its choice of route."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._arrays import Array, namespace, tracing
@@ -11,12 +10,19 @@ from jaxreg._checks import check_count, check_range
 from jaxreg._progress import progress
 from jaxreg.losses import constant_curvature, half_squared_error
 from jaxreg.model import Params
-from jaxreg.solvers.exact import active_set, working_set
+from jaxreg.penalties import Penalty
+from jaxreg.solvers.exact import traced
+from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.direct import solve_tall
+from jaxreg.solvers.exact.iterative import solve_iteratively
+from jaxreg.solvers.exact.screening import solve_on_host
 from jaxreg.solvers.exact.spectrum import ridge_path
-from jaxreg.solvers.exact.wide import solve_wide
+from jaxreg.solvers.exact.wide import has_kernel, solve_wide
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
 from jaxreg.solvers.solution import Solution
+
+DENSE_WORK = 1e10
+"""Sparse data is factorised as dense data is, while that takes at most this many operations."""
 
 
 @dataclass(frozen=True)
@@ -37,71 +43,61 @@ class Exact(Solver):
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         problem = _with_half_squared_error(problem)
         if _is_smooth(problem):
-            solve = solve_tall if problem.data.is_tall else solve_wide
-            return solve(problem, self.tol_for(problem.data))
-        fit = self._fit_path(problem, np.ones(1), init)
-        return _solution(problem, active_set.Fit(*(field[0] for field in fit)))
+            return _direct_route(problem)(problem, self.tol_for(problem.data))
+        fit, intercept = self._fit_path(problem, np.ones(1), init)
+        return _solution(Fit(*(field[0] for field in fit)), intercept[0])
 
     def solve_path(self, problem: Problem, alphas: Array) -> Solution:
         problem = _with_half_squared_error(problem)
         if not _is_smooth(problem):
-            return _solution(problem, self._fit_path(problem, alphas, None))
-        if not tracing() and len(alphas) > 2 and alphas.min() > 0 and np.any(problem.penalty.l2):
-            solution = ridge_path(problem, alphas, self.tol)
-            if solution.converged.all():
+            return _solution(*self._fit_path(problem, alphas, None))
+        data = problem.data
+        if not tracing() and len(alphas) > 2 and alphas.min() > 0 and problem.terms().l2.any():
+            is_small = data.suits_moments if data.is_tall else has_kernel(data)
+            if is_small and (solution := ridge_path(problem, alphas, self.tol)).converged.all():
                 return solution
         return super().solve_path(problem, alphas)
 
-    def _fit_path(self, problem: Problem, alphas: Array, init: Params | None) -> active_set.Fit:
-        """Fits with axes of alphas, then targets."""
-        data, tol = problem.data, self.tol_for(problem.data)
+    def _fit_path(self, problem: Problem, alphas: Array, init: Params | None) -> tuple[Fit, Array]:
+        """Fits and their intercepts, with axes of alphas, then targets."""
+        data = problem.data
         starts = namespace().zeros((data.n_targets, data.n_features)) if init is None else init.coef
         if tracing():
-            return _traced_fits(problem, alphas, starts, tol, self.max_iter)
-        few = data.n_features <= working_set.FEW_FEATURES
+            fit = traced.active_set_fits(problem, alphas, starts, self.tol_for(data), self.max_iter)
+            return fit, problem.intercept(fit.coef)
         # One sparse fit is cheaper from the rows, but the Gram matrix pays once it is shared.
-        if few or (data.is_tall and len(alphas) * data.n_targets > 1):
+        if data.suits_moments and len(alphas) * data.n_targets > 1:
             data.moments()
-        data.marginals()
         fits = []
         with progress("targets", len(starts)) as advance:
             for index, start in enumerate(starts):
-                target = problem.target(index)
-                options = (alphas, start, float(tol or 0), self.max_iter)
-                if few:
-                    fit = working_set.solve_whole(target.quadratic(), target.terms(), *options)
-                else:
-                    fit = working_set.solve_in_parts(target, *options)
-                fits.append(fit)
+                options = (alphas, start, float(self.tol), self.max_iter)
+                fit, intercept = solve_on_host(problem.target(index), *options)
+                fits.append((*fit, intercept))
                 advance(1)
-        return active_set.Fit(
-            *(np.array(field).swapaxes(0, 1) for field in zip(*fits, strict=True))
-        )
+        *fields, intercept = (np.array(field).swapaxes(0, 1) for field in zip(*fits, strict=True))
+        return Fit(*fields), intercept
 
 
-def _traced_fits(
-    problem: Problem, alphas: Array, starts: Array, tol: Array, max_iter: int
-) -> active_set.Fit:
-    quadratic, moments = problem.quadratic(), problem.marginals()
-    terms, alphas, starts = jax.tree.map(
-        lambda values: jnp.asarray(values, quadratic.xy.dtype), (problem.terms(), alphas, starts)
-    )
-
-    def of_target(target: tuple[Array, Array, Array]) -> active_set.Fit:
-        xy, yy, start = target
-        own = quadratic._replace(xy=xy, yy=yy)
-        return active_set.solve_path(own, terms, alphas, start, tol, max_iter)
-
-    fits = jax.lax.map(of_target, (moments.xy.T, moments.yy, starts))
-    return active_set.Fit(*(field.swapaxes(0, 1) for field in fits))
+def _direct_route(problem: Problem) -> Callable[[Problem, Array], Solution]:
+    data = problem.data
+    if not data.is_tall:
+        return solve_wide if has_kernel(data) else solve_iteratively
+    if tracing():
+        return traced.direct_fit
+    is_large = not data.has_few_features and data.size * data.n_features > DENSE_WORK
+    return solve_iteratively if data.is_sparse and is_large else solve_tall
 
 
-def _solution(problem: Problem, fit: active_set.Fit) -> Solution:
-    params = Params(fit.coef, problem.intercept(fit.coef))
-    return Solution(params, fit.status, fit.n_iter, fit.gap, "active-set")
+def _solution(fit: Fit, intercept: Array) -> Solution:
+    return Solution(Params(fit.coef, intercept), fit.status, fit.n_iter, fit.gap, "active-set")
 
 
 def _is_smooth(problem: Problem) -> bool:
+    if type(problem.penalty) is not Penalty:
+        raise ValueError(
+            "the exact solver needs an L1 or L2 penalty; use solver='auto' or a descent"
+        )
     l1 = problem.penalty.l1
     return problem.bounds is None and (l1 is None or not (tracing() or np.any(l1)))
 

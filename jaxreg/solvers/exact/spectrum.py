@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from jaxreg._arrays import Array, ratio
+from jaxreg._arrays import ratio
+from jaxreg._checks import check_memory
+from jaxreg.data.columns import Columns
 from jaxreg.model import Params
 from jaxreg.solvers.exact.direct import factorise
-from jaxreg.solvers.exact.wide import constant_direction
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import Solution, Status, judge
 
@@ -49,19 +50,25 @@ def tall_spectrum(problem: Problem, alphas: np.ndarray) -> tuple[Problem, Spectr
     return found.problem, Spectrum(vectors, 1 - shares, shares / middle, targets)
 
 
-def wide_spectrum(problem: Problem, alphas: np.ndarray) -> tuple[Array, Array, Spectrum]:
-    """The centred rows and targets, and the spectrum of what no unpenalised feature can fit."""
-    A, B = problem.centred(problem.data.block())
+def wide_spectrum(problem: Problem, alphas: np.ndarray) -> tuple[Columns, Columns, Spectrum]:
+    """The features, the targets, and the spectrum of what no unpenalised feature can fit."""
+    A, B = problem.columns()
+    check_memory(f"the products of {len(A.root):,} rows", 6 * len(A.root) ** 2)
     l2 = problem.terms().l2
-    free = np.column_stack([constant_direction(problem), A[:, l2 == 0]])
+    free = np.column_stack([problem.fit_intercept * A.root, A.take(l2 == 0).dense()])
     rest = scipy.linalg.null_space(ratio(free, np.linalg.norm(free, axis=0)).T)
-    scaled = A * ratio(1, np.sqrt(l2))
-    values, vectors = np.linalg.eigh(rest.T @ (scaled @ scaled.T) @ rest)
+    scales = ratio(1, np.sqrt(l2))
+    values, vectors = np.linalg.eigh(rest.T @ A.kernel(scales) @ rest)
     if len(values) and values[-1] > SAFE_SPREAD * (values[0] + alphas.min()):
-        vectors, roots, _ = np.linalg.svd(np.linalg.qr(scaled.T @ rest, mode="r").T)
+        triangle, step = np.zeros((0, len(values))), 8 * len(values)
+        for start in range(0, len(l2), step):
+            part = np.arange(start, min(start + step, len(l2)))
+            rows = (A.take(part).correlate(rest.T) * scales[part]).T
+            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+        vectors, roots, _ = np.linalg.svd(triangle.T)
         values = np.append(roots**2, np.zeros(len(vectors) - len(roots)))
     vectors = rest @ vectors
-    return A, B, Spectrum(vectors, values.clip(0), np.ones_like(values), vectors.T @ B)
+    return A, B, Spectrum(vectors, values.clip(0), np.ones_like(values), vectors.T @ B.dense())
 
 
 def ridge_path(problem: Problem, alphas: np.ndarray, tol: float) -> Solution:
@@ -87,14 +94,15 @@ def _tall_path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def _wide_path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A, B, spectrum = wide_spectrum(problem, alphas)
-    l2, shape = problem.terms().l2, (len(alphas), B.shape[1], -1)
+    l2, shape = problem.terms().l2, (len(alphas), len(B.mean), -1)
     dual = spectrum.amounts(alphas) @ spectrum.vectors.T
-    coef = dual.reshape(-1, len(A)) @ A * ratio(1, l2)
-    residual = np.tile(B.T, (len(alphas), 1)) - coef @ A.T
+    coef = A.correlate(dual.reshape(-1, len(A.root))) * ratio(1, l2)
+    residual = np.tile(B.dense().T, (len(alphas), 1)) - A.combine(coef)
     if (free := l2 == 0).any():
-        unit = ratio(1, np.linalg.norm(A[:, free], axis=0))
-        coef[:, free] = unit * np.linalg.lstsq(A[:, free] * unit, residual.T)[0].T
-        residual -= coef[:, free] @ A[:, free].T
+        columns = A.take(free).dense()
+        unit = ratio(1, np.linalg.norm(columns, axis=0))
+        coef[:, free] = unit * np.linalg.lstsq(columns * unit, residual.T)[0].T
+        residual -= coef[:, free] @ columns.T
     # The duality gap is half the squared distance of the residual from its dual estimate.
     error = residual.reshape(shape) - alphas[:, None, None] * dual
     return coef.reshape(shape), (error**2).sum(axis=-1) / 2

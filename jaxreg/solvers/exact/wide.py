@@ -8,27 +8,36 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio, tracing
+from jaxreg.data.dataset import FEW_SPARSE_FEATURES, Dataset
+from jaxreg.model import Params
 from jaxreg.solvers.exact.direct import column_noise, rounding_loss, solution_of
 from jaxreg.solvers.exact.factor import cholesky, least_norm, pivoted_qr
+from jaxreg.solvers.exact.iterative import solve_iteratively
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.solution import Design, Solution
+from jaxreg.solvers.solution import Design, Solution, Status, judge
 
 ONE_CORRECTION_SUFFICES = 1e9
 """Up to this condition number, of the rows' products with each other."""
 
 
+def has_kernel(data: Dataset) -> bool:
+    """Whether a rows × rows matrix is worth making."""
+    return not data.is_sparse or data.n_rows <= FEW_SPARSE_FEATURES
+
+
 def solve_wide(problem: Problem, tol: Array) -> Solution:
-    xp = namespace()
-    A, B = problem.centred(problem.data.block())
-    l2 = problem.penalty.weights(A.shape[1])[1].astype(A.dtype)
+    xp, data = namespace(), problem.data
+    if not tracing() and (solution := _by_cholesky(problem, tol)):
+        return solution
+    if data.is_sparse:
+        return solve_iteratively(problem, tol)
+    A, B = problem.centred(data.block())
+    l2 = problem.terms().l2.astype(A.dtype)
     is_ridge = xp.any(l2 > 0)
     # An unpenalised feature is the limit of a penalty too small to show.
     l2 = xp.where(l2 > 0, l2, epsilon(A) * problem.marginals().variance)
     unit = xp.where(is_ridge, ratio(1, xp.sqrt(l2)), 1)
     A *= unit[None]
-    if not tracing() and (solution := _by_cholesky(problem, A, B, unit, is_ridge, tol)):
-        return solution
-
     noise = column_noise(problem) * unit
     if problem.penalty.l2 is not None:
         A = xp.hstack([A, is_ridge * xp.eye(len(A), dtype=A.dtype)])
@@ -40,31 +49,28 @@ def solve_wide(problem: Problem, tol: Array) -> Solution:
     return replace(solution, design=Design(factor.independent.sum(), factor.root))
 
 
-def constant_direction(problem: Problem) -> np.ndarray:
-    """The unit vector over the rows that centring leaves empty; zero with no intercept."""
-    weights = problem.data.target_rows()[1]
-    weights = np.ones(problem.data.n_rows) if weights is None else weights
-    return problem.fit_intercept * np.sqrt(weights / len(weights))
-
-
-def _by_cholesky(
-    problem: Problem, A: Array, B: Array, unit: Array, is_ridge: bool, tol: float
-) -> Solution | None:
-    kernel, empty = A @ A.T + is_ridge * np.eye(len(A)), constant_direction(problem)
-    # B has no part in the empty direction, so filling it changes nothing but the condition.
+def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
+    l2 = problem.terms().l2
+    if (is_ridge := l2.any()) and not l2.all():
+        return None
+    A, B = problem.columns()
+    inverse = 1 / l2 if is_ridge else np.ones_like(l2)
+    kernel = A.kernel(np.sqrt(inverse)) + is_ridge * np.eye(len(A.root))
+    # Centring leaves one direction empty. B has no part in it, so filling it changes no answer.
+    empty = problem.fit_intercept * A.root
     kernel += np.outer(empty, empty * kernel.diagonal().mean())
     if (factor := cholesky(kernel, ONE_CORRECTION_SUFFICES)) is None:
         return None
-    scaled, dual, error = 0.0, 0.0, B
+    coef, dual, targets = 0.0, 0.0, B.dense().T
+    error = targets
     for _ in range(2):
-        step = factor.solve(error)
-        scaled, dual = scaled + step.T @ A, dual + step
-        error = B - A @ scaled.T - is_ridge * dual
-    excess = 0.5 * (error**2).sum(axis=0)  # This is the duality gap.
-    solution = solution_of(problem, (unit * scaled).T, excess, tol, "cholesky")
-    if not solution.converged.all():
+        step = factor.solve(error.T).T
+        coef, dual = coef + inverse * A.correlate(step), dual + step
+        error = targets - A.combine(coef) - is_ridge * dual
+    gap = ratio((error**2).sum(axis=1), B.variance())  # This is the duality gap.
+    if np.any(gap > tol):
         return None
     rank = max(factor.independent.sum() - problem.fit_intercept, 0)
-    return replace(
-        solution, design=Design(rank, factor.root - np.outer(factor.root @ empty, empty))
-    )
+    design = Design(rank, factor.root - np.outer(factor.root @ empty, empty))
+    params, status = Params(coef, B.mean - coef @ A.mean), judge(gap, tol, int(Status.STALLED))
+    return Solution(params, status, np.ones(len(gap), int), gap, "cholesky", design=design)

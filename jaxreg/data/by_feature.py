@@ -1,0 +1,51 @@
+"""Reading X by features, for data with too many of them for a Gram matrix."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxreg._checks import check_memory
+from jaxreg.data.columns import Columns, shift_of, typical_rows
+from jaxreg.data.dataset import ROOMY_BLOCK, Dataset
+from jaxreg.data.threads import map_reduce
+
+
+def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Columns:
+    """A copy of some features, or of all."""
+    root = data.root_shares()
+    if data.is_sparse:
+        X = data.X if features is None else data.X[:, features]
+        return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
+    part = data if features is None else data.with_features(features)
+    check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
+    sample = typical_rows(root)
+    sample = sample if data.rows is None else np.asarray(data.rows)[sample]
+    shift = shift_of(part.subset(sample).block().X) if centre else None
+    by_columns = data.expansion.degree > 1 or (data.is_flat and data.X.flags.f_contiguous)
+    matrix = np.empty((data.n_rows, part.n_features), order="F" if by_columns else "C")
+    width = data.n_features if data.expansion.degree > 1 else 8 * part.n_features
+    step = max(1, ROOMY_BLOCK // width)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        np.subtract(part.block(start, start + step).X, 0 if shift is None else shift, matrix[rows])
+        matrix[rows] *= root[0] if data.weights is None else root[rows, None]
+
+    map_reduce(fill, lambda *_: None, range(0, data.n_rows, step), "reading features", 64)
+    return Columns.of_shifted(matrix, root, shift)
+
+
+def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:
+    """The uncentred features' products with each vector over the rows, in one read of X."""
+    with np.errstate(all="ignore"):
+        if data.rows is not None:  # Zeros for the other rows cost less than a copy of these.
+            rows, size = np.asarray(data.rows), data.X.shape[0]
+            vectors = np.array([np.bincount(rows, vector, size) for vector in vectors])
+        if data.is_sparse or data.is_flat:
+            totals = vectors @ data.X
+        else:
+            whole = replace(data, Y=vectors.T, weights=None, rows=None)
+            totals = whole.map_blocks(lambda block: block.Y.T @ block.X, np.add, "reading rows")
+        if not np.isfinite(totals.sum()):
+            data.refuse_values()
+    return np.asarray(totals)

@@ -1,0 +1,111 @@
+"""Features as a matrix A whose products AᵀA are covariances, whether X is dense or sparse."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from jaxreg._arrays import Array
+
+SAMPLED_ROWS = 32
+
+
+class Columns(NamedTuple):
+    """A = matrix − root·offsetᵀ. Leaving the last step of centring undone keeps zeros as zeros."""
+
+    matrix: Any
+    """Rows of X, less a shift near the mean, times `root`."""
+    root: np.ndarray
+    """The root of each row's share of the weight."""
+    offset: np.ndarray
+    mean: np.ndarray
+    """Of the features themselves, or zero if they are not to be centred."""
+
+    @classmethod
+    def of_shifted(cls, matrix: Any, root: np.ndarray, shift: np.ndarray | None) -> "Columns":
+        if shift is None:
+            return cls(matrix, root, *np.zeros((2, matrix.shape[1])))
+        offset = root @ matrix
+        return cls(matrix, root, offset, shift + offset)
+
+    @classmethod
+    def of_sparse(cls, X: Any, root: np.ndarray, *, centre: bool) -> "Columns":
+        """Only a column that is mostly filled can have a mean far beyond its spread."""
+        X = X.astype(float)
+        X.sum_duplicates()
+        shift = None
+        if centre:
+            filled = root**2 @ X.__class__((np.ones(X.nnz), X.indices, X.indptr), X.shape) > 0.5
+            shift = np.zeros(X.shape[1])
+            if filled.any():
+                shift[filled] = shift_of(X[:, filled][typical_rows(root)].toarray())
+                X = X - X.__class__(np.ones((len(root), 1))) @ X.__class__(shift[None])
+        X.data *= root[X.indices] if X.format == "csc" else root.repeat(np.diff(X.indptr))
+        return cls.of_shifted(X, root, shift)
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    def take(self, chosen: np.ndarray) -> "Columns":
+        return Columns(self.matrix[:, chosen], self.root, self.offset[chosen], self.mean[chosen])
+
+    @staticmethod
+    def joined(parts: "list[Columns]") -> "Columns":
+        matrices, roots, offsets, means = zip(*parts, strict=True)
+        stack = scipy.sparse.hstack if parts[0].is_sparse else np.hstack
+        return Columns(stack(matrices), roots[0], np.concatenate(offsets), np.concatenate(means))
+
+    def combine(self, coefs: Array) -> np.ndarray:
+        """A·coef, for each coef along the last axis."""
+        fitted = coefs @ self.matrix.T
+        fitted -= (coefs @ self.offset)[..., None] * self.root
+        return fitted
+
+    def correlate(self, rows: Array) -> np.ndarray:
+        """Aᵀ·r, for each r along the last axis."""
+        return rows @ self.matrix - (rows @ self.root)[..., None] * self.offset
+
+    def cross(self, other: "Columns") -> np.ndarray:
+        """The covariances of these features with the other's."""
+        products = _dense(self.matrix.T @ other.matrix)
+        products -= np.outer(self.offset, other.offset)
+        return products
+
+    def variance(self) -> np.ndarray:
+        if self.is_sparse:
+            squares = np.ones(len(self.root)) @ self.matrix.power(2)
+        else:
+            squares = np.einsum("ij,ij->j", self.matrix, self.matrix)
+        return np.maximum(squares - self.offset**2, 0)
+
+    def kernel(self, scales: np.ndarray) -> np.ndarray:
+        """A·diag(scales²)·Aᵀ: the rows' products with each other."""
+        scaled, offset = self.matrix, self.offset * scales
+        if np.ptp(scales) == 0:
+            products = _dense(scaled @ scaled.T) * scales[0] ** 2
+        else:
+            scaled = scaled * scales
+            products = _dense(scaled @ scaled.T)
+        with_offset = self.matrix @ (offset * scales) - (offset @ offset / 2) * self.root
+        return products - np.outer(with_offset, self.root) - np.outer(self.root, with_offset)
+
+    def dense(self) -> np.ndarray:
+        return _dense(self.matrix) - np.outer(self.root, self.offset)
+
+
+def typical_rows(root: np.ndarray) -> np.ndarray:
+    """A few rows, evenly spaced by weight."""
+    marks = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
+    if root.strides == (0,):
+        return (marks * len(root)).astype(int)
+    return np.searchsorted(np.cumsum(root**2), marks)
+
+
+def shift_of(sample: Array) -> Array:
+    """The sample's mean, found from an actual row so that a constant column's is exact."""
+    return sample[0] + (sample - sample[:1]).sum(axis=0) / len(sample)
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -1,0 +1,137 @@
+"""Hessians for the host, where sizes may change from one solve to the next."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from jaxreg._arrays import Array, ratio
+from jaxreg.data.columns import Columns
+from jaxreg.solvers.quadratic import rounding_of
+
+PANEL = 96
+NEARLY_DEPENDENT = 1e-9
+
+
+class Factored:
+    """A Gram matrix that keeps the factor of its last solve, since the next differs only a little.
+
+    For the features in `base`, the inverse Hessian is W·Wᵀ with W triangular. New features add
+    columns to W. Features that left stay in it, and a projection holds them at zero.
+    """
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
+        self.base = np.zeros(0, int)
+        self.buffer = np.zeros((0, 0))
+        self.ridge = np.zeros(0)
+        """What was added to the diagonal of each feature in `base`."""
+        self.is_sound = True
+
+    def diagonal(self) -> Array:
+        return np.maximum(self.matrix.diagonal(), 0)
+
+    def times(self, vectors: Array) -> Array:
+        return vectors @ self.matrix
+
+    def steps_a_solve(self) -> int:
+        return 5
+
+    def solve(self, free: Array, ridge: Array, target: Array) -> Array:
+        left, wanted = np.count_nonzero(~free[self.base]), ridge[self.base]
+        is_stale = np.any((wanted > 2 * self.ridge) | (self.ridge > 2 * wanted))
+        if is_stale or left > (len(self.base) // 6 if self.is_sound else 0):
+            self.base, self.ridge, self.is_sound = self.base[:0], self.ridge[:0], True
+        is_new = free.copy()
+        is_new[self.base] = False
+        new = np.flatnonzero(is_new)
+        for start in range(0, len(new), PANEL):
+            self._append(new[start : start + PANEL], ridge)
+
+        W = self.buffer[: len(self.base), : len(self.base)]
+        held = W[~free[self.base]]
+        overlaps = held @ held.T
+
+        def inverse(vector: Array) -> Array:
+            rotated = np.where(free, vector, 0)[self.base] @ W
+            if len(held):
+                rotated -= np.linalg.solve(overlaps, held @ rotated) @ held
+            result = np.zeros_like(vector)
+            result[self.base] = W @ rotated
+            return free * result
+
+        if np.array_equal(self.ridge, ridge[self.base]):
+            return inverse(target)
+        # Along an elastic-net path the ridge shrinks, and the old factor still points the way.
+        return conjugate_gradients(self.times, free, ridge, target, inverse, 1e-9)[0]
+
+    def _append(self, new: np.ndarray, ridge: np.ndarray) -> None:
+        size, end = len(self.base), len(self.base) + len(new)
+        if end > len(self.buffer):
+            room = max(len(self.matrix), 2 * end) - len(self.buffer)
+            self.buffer = np.pad(self.buffer, (0, room))
+        W, rows = self.buffer[:size, :size], self.matrix[new]
+        known = rows.take(self.base, axis=1) @ W
+        rest = rows.take(new, axis=1) - known @ known.T + np.diag(ridge[new])
+        damping = rounding_of(self.diagonal())[new]
+        while (lower := _cholesky(rest + np.diag(damping))) is None:
+            damping *= 100
+        pivots = lower.diagonal() ** 2
+        self.is_sound &= bool(np.all(pivots > NEARLY_DEPENDENT * self.matrix[new, new]))
+        corner = np.triu(np.linalg.inv(lower.T))
+        self.buffer[:size, size:end] = W @ (known.T @ -corner)
+        self.buffer[size:end, size:end] = corner
+        self.base, self.ridge = np.append(self.base, new), np.append(self.ridge, ridge[new])
+
+
+class Implicit:
+    """The Hessian of sparse columns, applied through them and never formed."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.variance = columns, columns.variance()
+
+    def diagonal(self) -> Array:
+        return self.variance
+
+    def times(self, vectors: Array) -> Array:
+        return self.columns.correlate(self.columns.combine(vectors))
+
+    def steps_a_solve(self) -> int:
+        return 12
+
+    def solve(self, free: Array, ridge: Array, target: Array) -> Array:
+        scale = free * ratio(1, self.variance + ridge)
+        ridge = ridge + 1e-10 * self.variance  # Dependent columns would leave no solution.
+        return conjugate_gradients(self.times, free, ridge, target, scale.__mul__, 1e-5)[0]
+
+
+def conjugate_gradients(
+    times: Callable[[Array], Array],
+    free: Array,
+    ridge: Array,
+    target: Array,
+    inverse: Callable[[Array], Array],
+    rtol: float,
+    most_steps: int = 200,
+) -> tuple[Array, int]:
+    """Solve (H + diag(ridge))·x = target on the `free` coordinates, given a rough `inverse`."""
+    shape, steps = (len(target),) * 2, []
+    system = LinearOperator(shape, lambda x: free * (times(x) + ridge * x), dtype=float)
+    guide = LinearOperator(shape, inverse, dtype=float)
+    with np.errstate(all="ignore"):
+        found, _ = cg(
+            system,
+            free * target,
+            rtol=rtol,
+            maxiter=most_steps,
+            M=guide,
+            callback=lambda _: steps.append(0),
+        )
+    return found, len(steps)
+
+
+def _cholesky(matrix: np.ndarray) -> np.ndarray | None:
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None
