@@ -16,6 +16,7 @@ from jaxreg.solvers.descent.methods import BGD, MBGD, SAGA, SGD, SVRG
 from jaxreg.solvers.exact.method import Exact
 from jaxreg.solvers.problem import Problem, Solver
 from jaxreg.solvers.solution import Solution
+from jaxreg.solvers.transforms import differentiable
 
 NAMED_SOLVERS = {
     "auto": Exact(),
@@ -41,6 +42,9 @@ def solve(
 ) -> Solution:
     """Minimise `objective` over the coefficients and the intercept.
 
+    It works under `jit`, `vmap` and `grad`. A solver with a `tol` has the derivative of the
+    optimum, and one with `tol=None` has that of its steps.
+
     Args:
         X: Rows by features.
         y: One value a row, or one column for each target.
@@ -58,21 +62,28 @@ def solve(
     (True, array([2.]))
     """
     with full_precision():
-        data = Dataset.checked(X, y, sample_weight)
-        check_flag("fit_intercept", fit_intercept)
-        problem = Problem(
-            data,
-            on_host(check_penalty(penalty, data.n_features)),
-            check_bounds(bounds, data.n_features),
-            bool(fit_intercept),
-            as_pytree(loss),
-        )
-        chosen = choose_solver(solver, loss, problem.penalty)
+        problem = checked_problem(X, y, loss, penalty, sample_weight, fit_intercept, bounds)
+        data = problem.data
+        chosen = differentiable(choose_solver(solver, loss, problem.penalty))
         solution = chosen.solve(problem, on_host(_check_init(init, data)))
         if data.n_targets == 1:
             solution = solution.only_target()
         params, history = like_data((solution.params, solution.history), X, y)
         return replace(solution, params=params, history=history)
+
+
+def checked_problem(
+    X: Any, y: Any, loss: Any, penalty: Any, sample_weight: Any, fit_intercept: Any, bounds: Any
+) -> Problem:
+    data = Dataset.checked(X, y, sample_weight)
+    check_flag("fit_intercept", fit_intercept)
+    return Problem(
+        data,
+        on_host(check_penalty(penalty, data.n_features)),
+        check_bounds(bounds, data.n_features),
+        bool(fit_intercept),
+        as_pytree(loss),
+    )
 
 
 def choose_solver(
