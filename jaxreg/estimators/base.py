@@ -104,7 +104,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = tags.input_tags.sparse = True
         return tags
 
     @contextmanager
@@ -130,7 +130,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
             return X
         if np.ma.is_masked(X):
             raise ValueError("X has masked entries; drop or fill them")
-        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+        return validate_data(
+            self, X, reset=reset, accept_sparse=("csr", "csc"), ensure_all_finite=False
+        )
 
     def _check_y(self, y: Any) -> Array:
         if y is None:
@@ -175,7 +177,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
             if solution.solver == "qr" and isinstance(problem.data, Surrogate):
                 report_lost_digits(problem)
             return solution
-        if problem.data.is_tall:  # The targets share them.
+        if problem.data.suits_moments:  # The targets share them.
             problem.data.moments()
         return stack([self._solve(problem.target(i), a).only_target() for i, a in enumerate(alpha)])
 
@@ -207,7 +209,7 @@ def check_hints(estimator: Any) -> None:
 
 def absolute_gap(gap: Array | None, problem: Problem) -> Array | None:
     """scikit-learn's `dual_gap_`, which is in the units of the objective."""
-    return None if gap is None else np.squeeze(gap * problem.marginals().yy / 2)[()]
+    return None if gap is None else np.squeeze(gap * problem.target_moments()[1] / 2)[()]
 
 
 def _seed(random_state: Any) -> int:

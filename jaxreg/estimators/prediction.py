@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._arrays import Array, as_floats, full_precision
-from jaxreg._checks import check_finite, is_traced
+from jaxreg._checks import check_finite, is_sparse, is_traced
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Params
@@ -29,10 +29,11 @@ def predict(X: Array, expansion: Expansion, params: Params) -> Array:
 
 
 def _on_host(X: Array, expansion: Expansion, coef: Array, intercept: Array) -> Array:
-    if expansion.degree == 1 and X.dtype == coef.dtype:
-        fitted = X @ coef
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    if expansion.degree == 1 and (X.dtype == coef.dtype or is_sparse(X)):
+        fitted = np.asarray(X @ coef)
         fitted += intercept
-        return fitted
-    data = Dataset(X, np.empty((len(X), 0)), None, expansion)
+        return fitted.astype(dtype, copy=False)
+    data = Dataset(X, np.empty((X.shape[0], 0)), None, expansion)
     parts = data.map_blocks(lambda block: [block.X @ coef + intercept], list.__add__, "predicting")
-    return np.concatenate(parts, dtype=np.float32 if X.dtype == np.float32 else np.float64)
+    return np.concatenate(parts, dtype=dtype)

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from jaxreg._arrays import Array, epsilon, ratio
+from jaxreg._checks import check_memory
 from jaxreg.data.dataset import Block, Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
@@ -70,6 +71,7 @@ class RowSummary(NamedTuple):
     @classmethod
     def empty(cls, like: Dataset) -> "RowSummary":
         size = like.n_features + like.n_targets
+        check_memory(f"an exact stream of {like.n_features:,} features", 8 * size**2)
         root = Root(np.zeros((0, size)), np.zeros(like.n_targets))
         columns = np.zeros(like.X.shape[1])
         basis = like.expansion.centred(columns, columns) if like.expansion.degree > 1 else None

@@ -32,7 +32,9 @@ class Surrogate(Dataset):
         expansion = expansion or Expansion(summary.basis.degree)
         summary = summary._replace(root=summary.root.triangular())
         in_expansion = summary.rebased(expansion)
-        return cls(*_stand_ins(in_expansion), expansion, summary=summary, in_expansion=in_expansion)
+        known = {"variances": _moments(in_expansion, matrix=False)}
+        rows = _stand_ins(in_expansion)
+        return cls(*rows, expansion, known=known, summary=summary, in_expansion=in_expansion)
 
     @property
     def n_rows(self) -> int:
@@ -50,18 +52,21 @@ class Surrogate(Dataset):
     def on_accelerator(self) -> bool:
         return False
 
+    @property
+    def is_flat(self) -> bool:
+        return False
+
+    @property
+    def has_moments(self) -> bool:
+        return self.suits_moments or "matrix" in self.known
+
     def moments(self) -> Moments:
-        if not self.has_moments:
-            self.known["matrix"] = self._from_root(matrix=True)
+        if "matrix" not in self.known:
+            self.known["matrix"] = _moments(self.in_expansion, matrix=True)
         return self.known["matrix"]
 
-    def marginals(self) -> Moments:
-        if not self.known:
-            self.known["variances"] = self._from_root(matrix=False)
-        return self.known.get("matrix") or self.known["variances"]
-
-    def check_values(self) -> None:
-        """The rows were checked as they came."""
+    def flattened(self) -> Dataset:
+        return Dataset(*self.block(), known=self.known)
 
     def targets(self, chosen: slice) -> "Surrogate":
         return Surrogate.of(self.summary.cut(ALL, chosen), self.expansion)
@@ -87,12 +92,12 @@ class Surrogate(Dataset):
     ) -> Result:
         return work(self.block())
 
-    def _from_root(self, *, matrix: bool) -> Moments:
-        summary, size = self.in_expansion, self.n_features
-        rows = summary.root.rows / np.sqrt(summary.weight)
-        A, means, variances = rows[:, :size], summary.means, summary.root.squares / summary.weight
-        xx, xy = A.T @ A if matrix else variances[:size], A.T @ rows[:, size:]
-        return Moments(summary.weight, means[:size], means[size:], xx, xy, variances[size:])
+
+def _moments(summary: RowSummary, *, matrix: bool) -> Moments:
+    size, rows = summary.root.n_features, summary.root.rows / np.sqrt(summary.weight)
+    A, means, variances = rows[:, :size], summary.means, summary.root.squares / summary.weight
+    xx, xy = A.T @ A if matrix else variances[:size], A.T @ rows[:, size:]
+    return Moments(summary.weight, means[:size], means[size:], xx, xy, variances[size:])
 
 
 def _stand_ins(summary: RowSummary) -> Block:

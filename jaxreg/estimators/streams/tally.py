@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg._arrays import Array
+from jaxreg._checks import is_sparse
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
@@ -34,6 +35,8 @@ class Tally(NamedTuple):
 
     def plus(self, data: Dataset, first_row: int) -> "Tally":
         """Row i of the stream joins cell i mod the number of cells, however it is chunked."""
+        if is_sparse(data.X):
+            data = replace(data, X=data.X.tocsr())
         cells, count = list(self.cells), len(self.cells)
         step = data.n_rows if count == 1 else count * max(PIECE // count // data.X.shape[1], 4096)
         try:
@@ -62,9 +65,9 @@ class Totals(NamedTuple):
         design, rank = solution.design, None
         if solution.history is not None and solution.solver != "bgd":
             return None
-        if design is not None and getattr(design, "condition", np.inf) > CARRIED_CONDITION:
+        if design is not None and design.condition > CARRIED_CONDITION:
             rank = design.rank
-        if design is not None and getattr(design, "source", None) is not None and len(cells) == 1:
+        if design is not None and design.source is not None and len(cells) == 1:
             return cls((design.source[1],), (cells[0].n_rows,), design.source[0], rank)
         if not (cells and all(cell.has_moments for cell in cells)):
             return None
