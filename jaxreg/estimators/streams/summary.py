@@ -6,7 +6,8 @@ digits back. So it keeps a root, which comes from the Gram matrix only where tha
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -16,9 +17,11 @@ from jaxreg._checks import check_memory
 from jaxreg.data.dataset import Block, Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
+from jaxreg.data.threads import single_threaded_blas
 from jaxreg.solvers.exact.direct import HARMLESS_CONDITION
 from jaxreg.solvers.exact.factor import cholesky, solve_upper
 
+WORTH_THREADS = 1000
 PERFECT_FIT = 1e-9
 """A Gram matrix holds too few digits of a residual variance this far below that of y."""
 
@@ -40,7 +43,8 @@ class Root(NamedTuple):
         size = self.n_features
         if len(self.rows) <= size:
             return self
-        upper = np.linalg.qr(self.rows, mode="r")
+        with _threads_for(size):
+            upper = np.linalg.qr(self.rows, mode="r")
         return Root(upper[:size], self.unexplained + (upper[size:, size:] ** 2).sum(axis=0))
 
     @property
@@ -85,7 +89,9 @@ class RowSummary(NamedTuple):
         is_long = data.n_rows > 2 * data.n_features
         moments = data.moments() if is_long else data.marginals()
         means = np.append(moments.x_mean, moments.y_mean)
-        root = (is_long and _harmless_root(moments)) or _root_of_rows(data, means)
+        with _threads_for(data.n_features):
+            root = _harmless_root(moments) if is_long else None
+        root = root or _root_of_rows(data, means)
         n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
         return cls(int(n_rows), float(moments.weight), data.expansion, means, 0 * means, root)
 
@@ -142,7 +148,8 @@ class RowSummary(NamedTuple):
             return self._replace(basis=basis)
         change = Expansion(old.degree, (origin - old.origin) / old.unit, unit / old.unit).to_plain()
         size, rows = self.root.n_features, self.root.rows
-        rows = np.hstack([rows[:, :size] @ change[1:, 1:], rows[:, size:]])
+        with _threads_for(size):
+            rows = np.hstack([rows[:, :size] @ change[1:, 1:], rows[:, size:]])
         return self._replace(
             basis=basis,
             anchor=np.append(change[0, 1:], self.anchor[size:]),
@@ -174,6 +181,11 @@ def significant_spectrum(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = scipy.linalg.eigh(gram * unit * unit[:, None])
     kept = values > 64 * epsilon(gram) * values[-1]
     return values[kept], vectors[:, kept]
+
+
+def _threads_for(n_features: int) -> AbstractContextManager[Any]:
+    """On small matrices BLAS's threads gain nothing, and then spin against those that read rows."""
+    return single_threaded_blas() if n_features < WORTH_THREADS else nullcontext()
 
 
 def _harmless_root(moments: Moments) -> Root | None:
