@@ -121,7 +121,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         is_plain = type(X) in (np.ndarray, np.memmap) or isinstance(X, jax.Array)
         if is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
             if reset:
-                vars(self).pop("feature_names_in_", None)
+                self.__dict__.pop("feature_names_in_", None)
                 self.n_features_in_ = X.shape[1]
             elif hasattr(self, "feature_names_in_") or X.shape[1] != vars(self).get(
                 "n_features_in_"
@@ -185,7 +185,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
         self, solution: Solution, expansion: Expansion, is_float32: bool, is_column: bool
     ) -> None:
         dtype = np.float32 if is_float32 else np.float64
-        coef, intercept = (np.array(values, dtype) for values in solution.params)
+        coef: Array = np.array(solution.params.coef, dtype)
+        intercept: Array = np.array(solution.params.intercept, dtype)
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         single = solution.only_target() if len(coef) == 1 else solution

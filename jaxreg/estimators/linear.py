@@ -117,9 +117,9 @@ class LinearRegression(SingleFit):
 
     @property
     def singular_(self) -> np.ndarray:
-        if getattr(self, "_root", None) is None:
+        if (root := getattr(self, "_root", None)) is None:
             raise AttributeError("singular_ needs a direct least-squares fit")
-        return np.linalg.svd(self._root, compute_uv=False)
+        return np.linalg.svd(root, compute_uv=False)
 
     def _model(self, data: Dataset, loss: Loss) -> tuple[Recipe, Array]:
         return self._recipe(data, check_penalty(self.penalty, data.n_features), loss=loss), 1.0

@@ -73,7 +73,7 @@ class RidgeCV(AlphaSearch):
 
     def _search(self, data: Dataset, folds: Folds) -> Solution:
         recipe, alphas = self._model(data)
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         if self.cv is None and isinstance(data, Surrogate):
             curves = self._generalised(recipe, data, alphas)
         elif self.cv is None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxreg._arrays import Array, full_precision
-from jaxreg._checks import real_array
+from jaxreg._checks import is_sparse, real_array
 from jaxreg._progress import progress
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
@@ -177,6 +177,7 @@ class Streaming(LinearModel):
         if getattr(X, "shape", ())[:1] == (0,) and np.shape(y)[:1] == (0,):
             return None
         X, y = self._check_X(X, reset=is_first), self._check_y(y)
+        X = X.tocsr() if is_sparse(X) else X  # A stream reads by rows.
         # A chunk may have no weight at all, as long as the stream has some.
         has_weight = sample_weight is None or bool(real_array("sample_weight", sample_weight).any())
         weights = sample_weight if has_weight else np.ones(np.shape(sample_weight))

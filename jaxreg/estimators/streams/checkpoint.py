@@ -107,11 +107,11 @@ class Checkpoint:
 
 def checksum(data: Dataset | None) -> int:
     total = 0
-    for values in () if data is None else (data.X, data.Y, data.weights):
-        for start in range(0, 0 if values is None else values.shape[0], CHECKSUM_ROWS):
+    for values in () if data is None else jax.tree.leaves((data.X, data.Y, data.weights)):
+        for start in range(0, values.shape[0], CHECKSUM_ROWS):
             rows = values[start : start + CHECKSUM_ROWS]
             for part in (rows.data, rows.indices, rows.indptr) if hasattr(rows, "nnz") else [rows]:
-                total = zlib.crc32(np.ascontiguousarray(part), total)
+                total = zlib.crc32(np.ascontiguousarray(part).data, total)
     return total
 
 

@@ -1,6 +1,6 @@
 """A stochastic stream's state: a descent for each target, and the scales of the rows so far."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -47,8 +47,8 @@ class Progress(NamedTuple):
         order = np.arange(data.n_rows)
         if self.seed is not None:
             np.random.default_rng([self.seed, self.n_chunks]).shuffle(order)
-        so_far = {f.name: getattr(data, f.name) for f in fields(Dataset)} | {"known": {}}
-        problem = replace(recipe.on(_WithEarlierRows(**so_far, seen=seen)), data=data)
+        so_far = _WithEarlierRows(data.X, data.Y, data.weights, data.expansion, seen=seen)
+        problem = replace(recipe.on(so_far), data=data)
         mean_weight = seen.weight / (first_row + data.n_rows)
         walks = []
         for index, before in enumerate(self.walks):

@@ -44,7 +44,7 @@ class Root(NamedTuple):
         if len(self.rows) <= size:
             return self
         with _threads_for(size):
-            upper = np.linalg.qr(self.rows, mode="r")
+            upper: Array = np.linalg.qr(self.rows, mode="r")
         return Root(upper[:size], self.unexplained + (upper[size:, size:] ** 2).sum(axis=0))
 
     @property

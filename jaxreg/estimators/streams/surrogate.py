@@ -81,7 +81,8 @@ class Surrogate(Dataset):
         return Surrogate.of(self.summary).with_features(np.arange(len(self.summary.columns()[0])))
 
     def block(self, start: int = 0, stop: int | None = None) -> Block:
-        return Block(*(values[start:stop] for values in (self.X, self.Y, self.weights)))
+        assert self.weights is not None
+        return Block(self.X[start:stop], self.Y[start:stop], self.weights[start:stop])
 
     def map_blocks(
         self,

@@ -1,5 +1,6 @@
 """An exact stream's state: one summary for each fold, with the rows dealt to the folds in turn."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg._arrays import Array
-from jaxreg._checks import is_sparse
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
@@ -35,8 +35,6 @@ class Tally(NamedTuple):
 
     def plus(self, data: Dataset, first_row: int) -> "Tally":
         """Row i of the stream joins cell i mod the number of cells, however it is chunked."""
-        if is_sparse(data.X):
-            data = replace(data, X=data.X.tocsr())
         cells, count = list(self.cells), len(self.cells)
         step = data.n_rows if count == 1 else count * max(PIECE // count // data.X.shape[1], 4096)
         try:
@@ -85,11 +83,9 @@ class Totals(NamedTuple):
     def has_enough_digits(self) -> bool:
         if self.rank is None:
             return True
-        total = self.moments[0]
-        for moments in self.moments[1:]:
-            total = total.merge(moments)
-        values = significant_spectrum(total.xx)[0]
-        return len(values) == self.rank and np.all(values[-1:] <= CARRIED_CONDITION * values[:1])
+        values = significant_spectrum(functools.reduce(Moments.merge, self.moments).xx)[0]
+        is_harmless = np.all(values[-1:] <= CARRIED_CONDITION * values[:1])
+        return bool(len(values) == self.rank and is_harmless)
 
 
 def check_moments_suffice(solver: Solver, loss: Loss, remedy: str) -> None:

@@ -90,7 +90,7 @@ class AveragedRate(Rule):
             (memory.params, memory.gradient),
             (moved, gradient),
         )
-        return moved, _Averages(n_rows, *means, shape)
+        return moved, _Averages(n_rows, means[0], means[1], shape)
 
     def answer(self, task: Task, memory: _Averages) -> Params:
         """The average, with what only noise has moved off zero or off a bound put back."""
@@ -194,7 +194,7 @@ def _carry(task: Task, rule: Rule, start: Walk | Params, centre: Array) -> tuple
     leaves, structure = jax.tree.flatten(memory)
     if list(map(np.shape, leaves)) != list(map(np.shape, start.memory)):
         raise ValueError("the solver keeps another kind of state than on the chunks before")
-    memory = structure.unflatten(start.memory)
+    memory = jax.tree.unflatten(structure, start.memory)
     if isinstance(memory, _Averages):
         memory = memory._replace(params=recentred(memory.params))
     return recentred(params), memory

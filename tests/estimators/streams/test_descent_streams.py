@@ -91,15 +91,18 @@ def test_the_automatic_rate_needs_no_scaling_and_gives_zeros(raw, solver):
 def test_a_robust_loss_streams(raw, solver):
     X, y = raw
     y = np.where(np.arange(len(y)) % 20 == 7, y + 1e3, y)
-    best = LinearRegression(loss=losses.huber(10.0), tol=1e-6).fit(X, y)
+    best = LinearRegression().fit(X, y)
+    for _ in range(12):  # Reweighted least squares.
+        best.fit(X, y, 10 / np.maximum(np.abs(y - best.predict(X)), 10))
     ours = LinearRegression(loss=losses.huber(10.0), solver=solver).fit_stream(chunked(7000, X, y))
     assert excess(ours, X, y, best, loss=losses.huber(10.0)) < 3e-4
 
 
-def test_single_rows_several_targets_and_polynomials():
-    X, y, coef = make_regression(400, 2, degree=2, snr=1e4)
+def test_chunks_shorter_than_a_batch_with_several_targets_and_polynomials():
+    X, y, coef = make_regression(709, 2, degree=2, snr=1e4)
     ours = Ridge([1e-6, 1e-6], degree=2, solver="mbgd")
-    ours.fit_stream(chunked(1, X, np.c_[y, 3 - y]))
+    Y = np.c_[y, 3 - y]
+    ours.fit_stream(chunked(1, X[:9], Y[:9]) + chunked(7, X[9:], Y[9:]))
     assert_allclose(ours.coef_, [coef, -coef], atol=0.05)
 
 

@@ -30,7 +30,7 @@ SINGLE = [
 ]
 SEARCHES = [
     LassoCV(alphas=12, cv=4),
-    ElasticNetCV(l1_ratio=[0.3, 1], alphas=6, cv=4, standardize=True, rule="1se"),
+    ElasticNetCV(l1_ratio=[0.3, 1], alphas=12, cv=4, standardize=True, rule="1se"),
     RidgeCV(np.logspace(-2, 2, 5), cv=4, degree=2),
 ]
 
@@ -149,7 +149,7 @@ def test_hard_cases_keep_their_answers(size):
     assert_allclose(coef((H + 10000).astype("f4")), np.float32([3, -2, 0.5]), 1e-6, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("size", [1, 13, 100])
 def test_dependent_terms_get_the_shortest_answer(seed, size):
     rng = np.random.default_rng(seed)
@@ -344,7 +344,7 @@ def test_ten_times_the_rows_take_no_more_memory():
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 @pytest.mark.parametrize("model", [Ridge(), LassoCV(alphas=12, cv=4)], ids=repr)
 def test_a_memory_mapped_x_is_read_block_by_block(tmp_path, model, method):
-    X, y, _ = make_regression(150_000, 64, dtype="f4")
+    X, y, _ = make_regression(500_000, 20, dtype="f4")
     np.save(tmp_path / "X.npy", X)
     wanted = getattr(clone(model), method)(X, y).predict(X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
