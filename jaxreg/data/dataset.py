@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,30 +18,29 @@ from jaxreg._checks import (
     check_weights,
     is_sparse,
 )
+from jaxreg.data import device_pass, placement
+from jaxreg.data.blocks import DEVICE_BLOCK, ROOMY_BLOCK, SMALLEST_BLOCK, Block, Kernel
 from jaxreg.data.columns import Columns, shift_of, typical_rows
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion, check_degree
+from jaxreg.data.summarise import has_finite_sums, summarise
 from jaxreg.data.threads import map_reduce
 
 Result = TypeVar("Result")
 
-# In numbers: from what fits a core's cache, to where a block's bookkeeping stops showing.
-SMALLEST_BLOCK, ROOMY_BLOCK = 2**17, 2**20
-DEVICE_BLOCK = 2**26
 # A thread holds a few copies of its block, and all of them together stay under a quarter of X.
 BLOCKS_A_THREAD = 16
 FEW_FEATURES, FEW_SPARSE_FEATURES = 256, 2048
-
-
-class Block(NamedTuple):
-    X: Array
-    Y: Array
-    weights: Array | None
+WORTH_SENDING = 2**22
+"""Fewer numbers than this take the host less time than a first compilation takes a device."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The caller's X, a column of Y for each target, and what has been learned of them."""
+    """The caller's X, a column of Y for each target, and what has been learned of them.
+
+    X and Y lie together, on the host or on devices. Outside a transform, `weights` is NumPy.
+    """
 
     X: Array
     Y: Array
@@ -57,6 +56,8 @@ class Dataset:
     def checked(cls, X: Any, y: Any, sample_weight: Any = None, degree: int = 1) -> "Dataset":
         """Check the user's arrays. X's values are checked by the first pass that reads them."""
         X = check_matrix(X, sparse=not tracing())
+        if not tracing():
+            X, y, sample_weight = map(placement.by_rows, (X, y, sample_weight))
         Y, weights = check_targets(y, X.shape[0]), check_weights(sample_weight, X.shape[0])
         expansion = check_degree(degree, X.shape[1])
         if tracing():
@@ -64,10 +65,13 @@ class Dataset:
             dtype = jnp.result_type(X := as_floats(X), Y)
             weights = None if weights is None else weights.astype(dtype)
             return cls(X.astype(dtype), Y.astype(dtype), weights, expansion)
-        if isinstance(X, jax.Array) and _platform(X) == "cpu":
-            X = np.asarray(X)
         weights = None if weights is None else np.asarray(weights, float)
-        return cls(X, np.asarray(Y, float), weights, expansion)
+        Y = (
+            placement.beside(Y.astype(float), X)
+            if isinstance(X, jax.Array)
+            else np.asarray(Y, float)
+        )
+        return cls(X, Y, weights, expansion)
 
     @property
     def n_rows(self) -> int:
@@ -121,8 +125,15 @@ class Dataset:
         return "matrix" in self.known
 
     @property
+    def is_placed(self) -> bool:
+        """Whether the rows lie on devices, where kernels read them."""
+        return type(self.X) is not np.ndarray and isinstance(self.X, jax.Array) and not tracing()
+
+    @property
     def on_accelerator(self) -> bool:
-        return _platform(self.X) != "cpu"
+        """Whether compiled code would read the rows somewhere other than in the host's memory."""
+        device = next(iter(self.X.devices())) if self.is_placed else placement.default_device()
+        return not placement.is_host(device)
 
     @property
     def total_weight(self) -> Array:
@@ -131,13 +142,13 @@ class Dataset:
     def moments(self) -> Moments:
         if not self.has_moments:
             check_memory(f"the products of {self.n_features:,} features", 6 * self.n_features**2)
-            self.known["matrix"] = self._summarise(matrix=True)
+            self.known["matrix"] = summarise(self, matrix=True)
         return self.known["matrix"]
 
     def marginals(self) -> Moments:
         """Moments whose `xx` may be just the variances, which are far cheaper to find."""
         if not self.known:
-            self.known["variances"] = self._summarise(matrix=False)
+            self.known["variances"] = summarise(self, matrix=False)
         return self.known.get("matrix") or self.known["variances"]
 
     def check_values(self) -> None:
@@ -146,10 +157,7 @@ class Dataset:
             return
         if is_sparse(self.X):
             check_finite("X", self.X)
-            return
-        with np.errstate(all="ignore"):
-            check = self.map_blocks(_finite_sums, np.logical_and, "checking")
-        if not check:
+        elif not has_finite_sums(self):
             self.marginals()
 
     def refuse_values(self) -> NoReturn:
@@ -160,11 +168,11 @@ class Dataset:
     def root_shares(self) -> np.ndarray:
         """The root of each row's share of the total weight."""
         if self.weights is None:
-            return np.broadcast_to(self.n_rows**-0.5, self.n_rows)
+            return np.full(self.n_rows, self.n_rows**-0.5)
         return np.sqrt(ratio(self.weights[self.index()], self.total_weight))
 
     def target_columns(self, *, centre: bool) -> Columns:
-        Y, root = self.Y[self.index()], self.root_shares()
+        Y, root = np.asarray(self.Y)[self.index()], self.root_shares()
         shift = shift_of(Y[typical_rows(root)]) if centre else None
         return Columns.of_shifted(
             (Y - (0 if shift is None else shift)) * root[:, None], root, shift
@@ -172,7 +180,8 @@ class Dataset:
 
     def flattened(self) -> "Dataset":
         """The same data, converted once if it is wide and small, since it will be read often."""
-        if self.is_flat or self.is_sparse or self.is_tall or self.size > DEVICE_BLOCK:
+        stays = self.is_flat or self.is_sparse or self.is_placed
+        if stays or self.is_tall or self.size > DEVICE_BLOCK:
             return self
         return Dataset(*self.block(), known=self.known)
 
@@ -198,15 +207,18 @@ class Dataset:
     def target_rows(self) -> tuple[Array, Array | None]:
         """The first target, and weights that average 1."""
         weights = None if self.weights is None else self.weights[self.index()]
-        return self.Y[self.index(), 0], None if weights is None else weights / weights.mean()
+        Y = np.asarray(self.Y) if self.is_placed and self.rows is not None else self.Y
+        return Y[self.index(), 0], None if weights is None else weights / weights.mean()
 
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         """Expanded rows: in NumPy and float64, or under a transform as they are."""
         if stop is None and not tracing():
             check_memory(f"{self.n_rows:,} rows of {self.n_features:,} features", 3 * self.size)
+        if self.is_placed:
+            return self._copied_block(start, stop)
         if self.features is not None and self.expansion.degree == 1:
             return self._block_of_features(self.index(start, stop), self.features)
-        X, Y, weights = self._raw_block(start, stop)
+        X, Y, weights = self.raw_block(start, stop)
         if self.expansion.degree > 1:
             X = self.expansion(X if tracing() else np.asarray(X, float))
         if self.features is not None:
@@ -220,11 +232,15 @@ class Dataset:
         description: str,
         least_rows: int = 1,
     ) -> Result:
-        """Run `work` on every block in parallel, and combine the results in order."""
+        """Run `work` on every block in parallel, and combine the results in order.
+
+        A `Kernel` goes to where the rows lie. Any other function is given NumPy blocks.
+        """
         if is_sparse(self.X) and self.X.format != "csr":
-            return replace(self, X=self.X.tocsr()).map_blocks(
-                work, combine, description, least_rows
-            )
+            by_rows = replace(self, X=self.X.tocsr())
+            return by_rows.map_blocks(work, combine, description, least_rows)
+        if isinstance(work, Kernel) and self._runs_on_devices():
+            return device_pass.map_blocks(self, work, combine, description, least_rows)
         columns = self.X.shape[1]
         size = self.n_rows * columns * self.X.dtype.itemsize // 8
         largest = max(ROOMY_BLOCK, least_rows * self.n_features)
@@ -239,11 +255,31 @@ class Dataset:
         threads = max(2, size // (numbers * BLOCKS_A_THREAD))
         return map_reduce(run, combine, range(0, self.n_rows, step), description, threads)
 
-    def _raw_block(self, start: int, stop: int | None) -> Block:
+    def map_rows(self, kernel: Kernel, description: str) -> np.ndarray:
+        """What the kernel returns for each row, in the rows' order."""
+        if self._runs_on_devices():
+            return device_pass.map_rows(self, kernel, description)
+        parts = self.map_blocks(lambda block: [kernel(block)], list.__add__, description)
+        return np.concatenate(parts)
+
+    def raw_block(self, start: int, stop: int | None) -> Block:
+        """Dense rows, not yet expanded, in their own precision."""
         index = self.index(start, stop)
         weights = None if self.weights is None else self.weights[index]
         X = self.X[index]
         return Block(X.toarray() if is_sparse(X) else X, self.Y[index], weights)
+
+    def _runs_on_devices(self) -> bool:
+        return self.is_placed or (
+            self.size >= WORTH_SENDING and not is_sparse(self.X) and self.on_accelerator
+        )
+
+    def _copied_block(self, start: int, stop: int | None) -> Block:
+        index = self.index(start, stop)
+        rows = range(index.start, index.stop) if isinstance(index, slice) else index
+        weights = None if self.weights is None else self.weights[index]
+        X = device_pass.copy_of_features(self.subset(rows))
+        return Block(X, np.asarray(self.Y)[index], weights)
 
     def _block_of_features(self, rows: slice | np.ndarray, features: np.ndarray) -> Block:
         if not isinstance(rows, slice):
@@ -254,49 +290,3 @@ class Dataset:
             X = self.X[rows, features]
         weights = None if self.weights is None else self.weights[rows]
         return Block(np.asarray(X, float), self.Y[rows], weights)
-
-    def _summarise(self, *, matrix: bool) -> Moments:
-        if tracing():
-            return Moments.of(*self.block(), matrix=matrix)
-        with np.errstate(all="ignore"):
-            if self.is_sparse and (self.X.nnz < self.size / 16 or not matrix):
-                moments = self._summarise_sparse(matrix=matrix)
-            elif self.on_accelerator and self.features is None and not is_sparse(self.X):
-                moments = self._summarise_on_device(matrix=matrix)
-            else:
-                moments = self.map_blocks(
-                    lambda block: Moments.of(*block, matrix=matrix),
-                    Moments.merge,
-                    "reading rows",
-                    least_rows=4 * self.n_features if matrix else 32,
-                )
-            if not np.isfinite(moments.variance.sum() + moments.yy.sum()):
-                self.refuse_values()
-        return moments
-
-    def _summarise_sparse(self, *, matrix: bool) -> Moments:
-        X = self.X if self.rows is None else self.X[self.index()]
-        columns = Columns.of_sparse(X, self.root_shares(), centre=True)
-        targets = self.target_columns(centre=True)
-        return Moments.of_columns(self.total_weight, columns, targets, matrix=matrix)
-
-    def _summarise_on_device(self, *, matrix: bool) -> Moments:
-        step = max(1, DEVICE_BLOCK // self.n_features)
-        total = None
-        for start in range(0, self.n_rows, step):
-            total = _add_block(total, self._raw_block(start, start + step), self.expansion, matrix)
-        return jax.device_get(total)
-
-
-@functools.partial(jax.jit, static_argnames="matrix")
-def _add_block(total: Moments | None, block: Block, expansion: Expansion, matrix: bool) -> Moments:
-    moments = Moments.of(expansion(block.X.astype(float)), block.Y, block.weights, matrix=matrix)
-    return moments if total is None else total.merge(moments)
-
-
-def _finite_sums(block: Block) -> bool:
-    return bool(np.isfinite(block.X @ np.ones(block.X.shape[1])).all())
-
-
-def _platform(X: Array) -> str:
-    return next(iter(X.devices())).platform if isinstance(X, jax.Array) else jax.default_backend()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg._arrays import Array, namespace, ratio
+from jaxreg.data.blocks import Block
 from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of
 
 WORTH_SAVING_A_COPY = 2**16
@@ -80,6 +81,14 @@ class Moments(NamedTuple):
             self.xy + self.x_mean[:, None] * self.y_mean[None],
             self.yy + self.y_mean**2,
         )
+
+    def centred(self, block: Block) -> tuple[Array, Array]:
+        """Rows of X and Y whose products, over all blocks, add up to these moments."""
+        X, Y = block.X - self.x_mean[None], block.Y - self.y_mean[None]
+        weights = 1.0 if block.weights is None else block.weights[:, None]
+        root = (weights / self.weight) ** 0.5
+        X *= root
+        return X, Y * root
 
     def targets(self, chosen: slice) -> "Moments":
         return self._replace(y_mean=self.y_mean[chosen], xy=self.xy[:, chosen], yy=self.yy[chosen])

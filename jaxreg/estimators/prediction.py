@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg._arrays import Array, as_floats, full_precision
+from jaxreg._arrays import Array, as_floats, full_precision, namespace, tracing
 from jaxreg._checks import check_finite, is_sparse, is_traced
 from jaxreg.data.dataset import Dataset
+from jaxreg.data.fitted import fitted_in_place
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Params
 
@@ -14,7 +15,9 @@ from jaxreg.model import Params
 def predict(X: Array, expansion: Expansion, params: Params) -> Array:
     """One column a target, in X's precision and in X's kind of array."""
     coef, intercept = np.atleast_2d(params.coef).T, np.reshape(params.intercept, (1, -1))
-    if isinstance(X, jax.Array):
+    if isinstance(X, jax.Array) and not tracing():
+        fitted = fitted_in_place(X, expansion, coef, intercept)
+    elif isinstance(X, jax.Array):
         dtype = as_floats(X[:0]).dtype
         with full_precision():
             fitted = (expansion(X.astype(jnp.result_type(float))) @ coef + intercept).astype(dtype)
@@ -22,7 +25,10 @@ def predict(X: Array, expansion: Expansion, params: Params) -> Array:
         with np.errstate(all="ignore"):
             fitted = _on_host(X, expansion, coef, intercept)
     # A value of X that is not finite spoils its row's prediction, which is far cheaper to check.
-    if not is_traced(fitted) and not np.isfinite(fitted).all():
+    if (
+        not is_traced(fitted)
+        and not (np if tracing() else namespace(fitted)).isfinite(fitted).all()
+    ):
         check_finite("X", X)
         raise ValueError(f"X is too large: the predictions overflow {fitted.dtype}")
     return fitted

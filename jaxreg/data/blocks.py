@@ -1,0 +1,43 @@
+"""Blocks of rows, and the work on them that can go to wherever they lie."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxreg._arrays import Array
+
+# In numbers: from what fits a core's cache, to where a block's bookkeeping stops showing.
+SMALLEST_BLOCK, ROOMY_BLOCK = 2**17, 2**20
+DEVICE_BLOCK = 2**26
+
+
+class Block(NamedTuple):
+    X: Array
+    Y: Array
+    weights: Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Kernel:
+    """`function(block, *args)`, run by NumPy on the host and compiled on a device.
+
+    The function belongs to a module, so that it compiles once. It must count rows of zero weight
+    as absent, because blocks on a device are padded with them.
+    """
+
+    function: Callable[..., Any] = field(metadata={"static": True})
+    args: tuple[Any, ...] = ()
+    most_rows: int = field(default=2**17, metadata={"static": True})
+    """In a block on a device, for work whose memory or code grows with the rows."""
+
+    def __call__(self, block: Block) -> Any:
+        return self.function(block, *self.args)
+
+
+def padded_size(size: int) -> int:
+    """The next of 16, 32, 48, 64, 96, 128, ..., so that a kernel compiles for few sizes."""
+    granule = max(16, 2 ** (size - 1).bit_length() // 4)
+    return -(-size // granule) * granule

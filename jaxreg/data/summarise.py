@@ -1,0 +1,60 @@
+"""The one pass that finds a data set's moments, and with them any value that is not finite."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxreg._arrays import Array, namespace, tracing
+from jaxreg.data.blocks import Block, Kernel
+from jaxreg.data.columns import Columns
+from jaxreg.data.moments import Moments
+
+if TYPE_CHECKING:
+    from jaxreg.data.dataset import Dataset
+
+ANY_LENGTH = 2**30
+
+
+def summarise(data: "Dataset", *, matrix: bool) -> Moments:
+    if tracing():
+        return Moments.of(*data.block(), matrix=matrix)
+    with np.errstate(all="ignore"):
+        if data.is_sparse and (data.X.nnz < data.size / 16 or not matrix):
+            moments = _of_sparse(data, matrix=matrix)
+        elif matrix:
+            moments = data.map_blocks(_MOMENTS, Moments.merge, "reading rows", 4 * data.n_features)
+        else:
+            moments = data.map_blocks(_MARGINALS, Moments.merge, "reading rows", least_rows=32)
+        if not np.isfinite(moments.variance.sum() + moments.yy.sum()):
+            data.refuse_values()
+    return moments
+
+
+def has_finite_sums(data: "Dataset") -> bool:
+    with np.errstate(all="ignore"):
+        return bool(data.map_blocks(_FINITE_SUMS, np.logical_and, "checking"))
+
+
+def _of_sparse(data: "Dataset", *, matrix: bool) -> Moments:
+    X = data.X if data.rows is None else data.X[data.index()]
+    columns = Columns.of_sparse(X, data.root_shares(), centre=True)
+    targets = data.target_columns(centre=True)
+    return Moments.of_columns(data.total_weight, columns, targets, matrix=matrix)
+
+
+def _moments(block: Block) -> Moments:
+    return Moments.of(*block)
+
+
+def _marginals(block: Block) -> Moments:
+    return Moments.of(*block, matrix=False)
+
+
+def _finite_sums(block: Block) -> Array:
+    xp = namespace(block.X)
+    return xp.isfinite(block.X @ xp.ones(block.X.shape[1])).all()
+
+
+_MOMENTS = Kernel(_moments, most_rows=ANY_LENGTH)
+_MARGINALS = Kernel(_marginals, most_rows=ANY_LENGTH)
+_FINITE_SUMS = Kernel(_finite_sums, most_rows=ANY_LENGTH)
