@@ -8,10 +8,11 @@ import sys
 
 from benchmarks import harness
 
-MODULES = ["descents", "exact", "research"]
+MODULES = ["descents", "exact", "research", "command_line"]
 
 
 def main(prefixes):
+    importlib.import_module("jaxreg.estimators.linear")  # So that no first call times an import.
     print(harness.HEADER)
     for module in MODULES:
         jobs = importlib.import_module(f"benchmarks.{module}").JOBS

@@ -9,6 +9,8 @@ from .estimators.cross_validated import ElasticNetCV as ElasticNetCV
 from .estimators.cross_validated import LassoCV as LassoCV
 from .estimators.failure import ConvergenceWarning as ConvergenceWarning
 from .estimators.failure import DivergenceError as DivergenceError
+from .estimators.hosts import HostError as HostError
+from .estimators.hosts import fit_across_hosts as fit_across_hosts
 from .estimators.linear import ElasticNet as ElasticNet
 from .estimators.linear import Lasso as Lasso
 from .estimators.linear import LinearRegression as LinearRegression
@@ -16,6 +18,7 @@ from .estimators.linear import Ridge as Ridge
 from .estimators.ridge_cv import RidgeCV as RidgeCV
 from .estimators.saving import load as load
 from .estimators.saving import save as save
+from .estimators.streaming import ChunkError as ChunkError
 from .estimators.summary import Summary as Summary
 from .gradient_check import GradientReport as GradientReport
 from .gradient_check import check_gradient as check_gradient

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
@@ -88,7 +88,9 @@ def full_precision() -> Iterator[None]:
         if tracing():
             yield
         else:
-            with jax.enable_x64(True):
+            # A mesh that the caller has set would tie every kernel to all of its devices.
+            has_mesh = not jax.sharding.get_abstract_mesh().empty
+            with jax.enable_x64(True), jax.set_mesh(None) if has_mesh else nullcontext():
                 yield
 
 

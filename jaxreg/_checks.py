@@ -39,10 +39,11 @@ def check_finite(name: str, array: Array) -> None:
     if is_traced(array):
         return
     values = array.data if is_sparse(array) else array
-    if (finite := np.isfinite(values)).all():
+    xp = np if tracing() else namespace(values)  # Values on a device are checked there.
+    if (finite := xp.isfinite(values)).all():
         return
-    index = np.unravel_index(np.argmin(finite), finite.shape)
-    kind = "NaN" if np.isnan(np.asarray(values)[index]) else "infinity"
+    index = np.unravel_index(np.argmin(np.asarray(finite)), finite.shape)
+    kind = "NaN" if np.asarray(xp.isnan(values))[index] else "infinity"
     if is_sparse(array):
         index = tuple(axis[index] for axis in array.tocoo().coords)
     place = f" at {name}[{', '.join(map(str, index))}]" if index else ""

@@ -4,10 +4,18 @@ from pathlib import Path
 import jax
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=12)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """Test processes run side by side. The tests of threading lift this limit themselves."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxreg._arrays import Array
 from jaxreg._checks import check_memory
+from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.columns import Columns, shift_of, typical_rows
-from jaxreg.data.dataset import ROOMY_BLOCK, Dataset
+from jaxreg.data.dataset import SMALLEST_BLOCK, Dataset
 from jaxreg.data.threads import map_reduce
 
 
@@ -18,21 +20,28 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
         return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
     part = data if features is None else data.with_features(features)
     check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
-    sample = typical_rows(root)
-    sample = sample if data.rows is None else np.asarray(data.rows)[sample]
-    shift = shift_of(part.subset(sample).block().X) if centre else None
-    by_columns = data.expansion.degree > 1 or (data.is_flat and data.X.flags.f_contiguous)
-    matrix = np.empty((data.n_rows, part.n_features), order="F" if by_columns else "C")
-    width = data.n_features if data.expansion.degree > 1 else 8 * part.n_features
-    step = max(1, ROOMY_BLOCK // width)
+    shift = rough_means(part) if centre else None
+    matrix = np.empty((data.n_rows, part.n_features), order="C" if features is None else "F")
+    step = max(16, SMALLEST_BLOCK // (part if data.expansion.degree == 1 else data).n_features)
 
     def fill(start: int) -> None:
         rows = slice(start, start + step)
-        np.subtract(part.block(start, start + step).X, 0 if shift is None else shift, matrix[rows])
-        matrix[rows] *= root[0] if data.weights is None else root[rows, None]
+        with np.errstate(all="ignore"):  # What is not finite is found in the variances.
+            block = part.block(start, start + step).X - (0 if shift is None else shift)
+            block *= root[0] if data.weights is None else root[rows, None]
+        matrix[rows] = block
 
     map_reduce(fill, lambda *_: None, range(0, data.n_rows, step), "reading features", 64)
     return Columns.of_shifted(matrix, root, shift)
+
+
+def rough_means(data: Dataset) -> np.ndarray:
+    """The features' means over a few rows. That of a constant column is exact."""
+    rows = typical_rows(data.root_shares())
+    with np.errstate(all="ignore"):
+        return shift_of(
+            data.subset(rows if data.rows is None else np.asarray(data.rows)[rows]).block().X
+        )
 
 
 def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:
@@ -45,7 +54,11 @@ def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:
             totals = vectors @ data.X
         else:
             whole = replace(data, Y=vectors.T, weights=None, rows=None)
-            totals = whole.map_blocks(lambda block: block.Y.T @ block.X, np.add, "reading rows")
+            totals = whole.map_blocks(Kernel(_products), np.add, "reading rows")
         if not np.isfinite(totals.sum()):
             data.refuse_values()
     return np.asarray(totals)
+
+
+def _products(block: Block) -> Array:
+    return (block.Y if block.weights is None else block.weights[:, None] * block.Y).T @ block.X

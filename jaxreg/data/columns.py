@@ -1,5 +1,6 @@
 """Features as a matrix A whose products AᵀA are covariances, whether X is dense or sparse."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Columns(NamedTuple):
         return Columns(self.matrix[:, chosen], self.root, self.offset[chosen], self.mean[chosen])
 
     @staticmethod
-    def joined(parts: "list[Columns]") -> "Columns":
+    def joined(parts: "Sequence[Columns]") -> "Columns":
         matrices, roots, offsets, means = zip(*parts, strict=True)
         stack = scipy.sparse.hstack if parts[0].is_sparse else np.hstack
         return Columns(stack(matrices), roots[0], np.concatenate(offsets), np.concatenate(means))
@@ -97,8 +98,9 @@ class Columns(NamedTuple):
 def typical_rows(root: np.ndarray) -> np.ndarray:
     """A few rows, evenly spaced by weight."""
     marks = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
-    if root.strides == (0,):
-        return (marks * len(root)).astype(int)
+    evenly = (marks * len(root)).astype(int)
+    if np.allclose(root[evenly] ** 2 * len(root), 1):
+        return evenly
     return np.searchsorted(np.cumsum(root**2), marks)
 
 

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it too.
@@ -19,6 +19,9 @@ from jaxreg._progress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+SELDOM_THREADED, WORTH_THREADS = 2**10, 2**19
+"""In entries of a matrix."""
 
 
 class _BlasLimit:
@@ -51,6 +54,11 @@ class _BlasLimit:
 
 
 single_threaded_blas = _BlasLimit().held
+
+
+def blas_for(size: int) -> AbstractContextManager[Any]:
+    """One thread for many small products, whose threads would wait long on a busy machine."""
+    return single_threaded_blas() if SELDOM_THREADED < size < WORTH_THREADS else nullcontext()
 
 
 def map_reduce(

@@ -11,7 +11,12 @@ from jaxreg.data.dataset import Dataset
 from jaxreg.estimators.search import AlphaSearch, Folds
 from jaxreg.estimators.streams.surrogate import Surrogate
 from jaxreg.penalties import l2
-from jaxreg.selection.leave_one_out import leave_one_out
+from jaxreg.selection.leave_one_out import (
+    error_sums,
+    leave_one_out,
+    leave_one_out_sums,
+    weighted_squares,
+)
 from jaxreg.selection.paths import check_alphas, solve_in_any_order
 from jaxreg.selection.recipe import Recipe
 from jaxreg.selection.validation import Curve, squared_errors
@@ -101,27 +106,19 @@ class RidgeCV(AlphaSearch):
     def _leave_one_out(self, recipe: Recipe, data: Dataset, alphas: np.ndarray) -> list[Curve]:
         """One curve, or one a target."""
         if self.scoring is None and not self.store_cv_results:
-            sums = leave_one_out(recipe, data, alphas, self._error_sums, np.add)
+            sums = leave_one_out_sums(recipe, data, alphas, per_target=self.alpha_per_target)
             return _curves(alphas, sums, data.n_rows)
-        residuals = np.concatenate(
-            leave_one_out(recipe, data, alphas, lambda part, _: [part], list.__add__)
-        )
+        residuals = leave_one_out(recipe, data, alphas)
         if self.scoring is None:
-            results = _squares(residuals, data.weights)
-            curves = _curves(alphas, self._error_sums(residuals, data.weights), data.n_rows)
+            results = weighted_squares(residuals, data.weights)
+            sums = error_sums(residuals, data.weights, per_target=self.alpha_per_target)
+            curves = _curves(alphas, sums, data.n_rows)
         else:
-            results = data.Y[:, None] - residuals
+            results = np.asarray(data.Y)[:, None] - residuals
             curves = self._scored_curves(alphas, results, data)
         if self.store_cv_results:
             self.cv_results_ = results[:, :, 0] if data.n_targets == 1 else results.swapaxes(1, 2)
         return curves
-
-    def _error_sums(self, residuals: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """The sums of the rows' errors and of their squares."""
-        errors = _squares(residuals, weights)
-        if not self.alpha_per_target and errors.shape[2] > 1:
-            errors = errors.mean(axis=2, keepdims=True)
-        return np.array([errors.sum(axis=0), np.einsum("iak,iak->ak", errors, errors)])
 
     def _scored_curves(self, alphas: np.ndarray, fitted: np.ndarray, data: Dataset) -> list[Curve]:
         if self.rule == "1se":
@@ -142,10 +139,6 @@ class _Echo(RegressorMixin, BaseEstimator):
 
     def predict(self, predictions: Array) -> Array:
         return predictions
-
-
-def _squares(residuals: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    return residuals**2 if weights is None else residuals**2 * weights[:, None, None]
 
 
 def _curves(alphas: np.ndarray, sums: np.ndarray, n_rows: int) -> list[Curve]:

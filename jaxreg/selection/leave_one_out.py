@@ -1,13 +1,13 @@
 """Ridge's leave-one-out residuals, from the leverages in place of one refit a row."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg._arrays import ratio
+from jaxreg._arrays import Array, namespace, ratio
 from jaxreg._progress import progress
-from jaxreg.data.dataset import Block, Dataset
+from jaxreg.data.blocks import Block, Kernel
+from jaxreg.data.dataset import Dataset
 from jaxreg.selection.folds import split_folds
 from jaxreg.selection.paths import solve_in_any_order
 from jaxreg.selection.recipe import Recipe
@@ -15,79 +15,115 @@ from jaxreg.solvers.exact.method import Exact
 from jaxreg.solvers.exact.spectrum import tall_spectrum, wide_spectrum
 from jaxreg.solvers.problem import Problem
 
-Result = TypeVar("Result")
-
 MOST_REFITS = 50_000
 NEARLY_ALONE = 1e-7
 """A row whose leverage is this near 1 decides its own fit, and the formula divides 0 by 0."""
 
 
-def leave_one_out(
-    recipe: Recipe,
-    data: Dataset,
-    alphas: np.ndarray,
-    digest: Callable[[np.ndarray, np.ndarray | None], Result],
-    combine: Callable[[Result, Result], Result],
-) -> Result:
-    """Digest the residuals (rows × alphas × targets) with their weights, a block at a time.
+def leave_one_out(recipe: Recipe, data: Dataset, alphas: np.ndarray) -> np.ndarray:
+    """The residuals, as rows × alphas × targets.
 
     `recipe` must weigh its penalty against the sum of the losses, so that no row changes it.
     """
-    if data.n_rows < 2 or (data.weights is not None and np.count_nonzero(data.weights) < 2):
-        raise ValueError(f"leave-one-out needs 2 rows of positive weight; n_samples={data.n_rows}")
-    if recipe.standardize or recipe.bounds is not None:
-        if data.n_rows > MOST_REFITS:
-            raise ValueError(
-                "leave-one-out with standardize, bounds or positive refits once a row, and is "
-                f"limited to {MOST_REFITS:,} rows. For these {data.n_rows:,}, pass cv=10"
-            )
-        return digest(_by_refits(recipe, data, alphas, np.arange(data.n_rows)), data.weights)
-    problem = recipe.on(data)
+    if not _has_formula(recipe, data):
+        return _by_refits(recipe, data, alphas, np.arange(data.n_rows))
     if data.is_tall:
-        in_basis, residuals_of = _tall_formula(problem, alphas)
-
-        def of_block(block: Block) -> Result | None:
-            residuals = residuals_of(block)
-            return digest(residuals, block.weights) if np.isfinite(residuals.sum()) else None
-
-        def both(first: Result | None, second: Result | None) -> Result | None:
-            return None if first is None or second is None else combine(first, second)
-
-        if (total := in_basis.map_blocks(of_block, both, "leaving rows out")) is not None:
-            return total
-        parts = in_basis.map_blocks(lambda block: [residuals_of(block)], list.__add__, "leaving")
-        residuals = np.concatenate(parts)
+        in_basis, formula = _TallFormula.of(recipe.on(data), alphas)
+        residuals = in_basis.map_rows(Kernel(_residuals, (formula,)), "leaving rows out")
     else:
-        residuals = _wide_formula(problem, alphas)
+        residuals = _wide_formula(recipe.on(data), alphas)
     if len(doubtful := np.flatnonzero(np.isnan(residuals).any(axis=(1, 2)))):
         residuals[doubtful] = _by_refits(recipe, data, alphas, doubtful)
-    return digest(residuals, data.weights)
+    return residuals
 
 
-def _tall_formula(
-    problem: Problem, alphas: np.ndarray
-) -> tuple[Dataset, Callable[[Block], np.ndarray]]:
+def leave_one_out_sums(
+    recipe: Recipe, data: Dataset, alphas: np.ndarray, *, per_target: bool
+) -> np.ndarray:
+    """The `error_sums` of `leave_one_out`, which on tall data need only a block at a time."""
+    if _has_formula(recipe, data) and data.is_tall:
+        in_basis, formula = _TallFormula.of(recipe.on(data), alphas)
+        kernel = Kernel(_sums_per_target if per_target else _sums, (formula,))
+        if np.isfinite(sums := in_basis.map_blocks(kernel, np.add, "leaving rows out")).all():
+            return sums
+    return error_sums(leave_one_out(recipe, data, alphas), data.weights, per_target=per_target)
+
+
+def error_sums(residuals: Array, weights: Array | None, *, per_target: bool) -> Array:
+    """The sums of the rows' errors and of their squares."""
+    xp, errors = namespace(residuals), weighted_squares(residuals, weights)
+    if not per_target and errors.shape[2] > 1:
+        errors = errors.mean(axis=2, keepdims=True)
+    return xp.stack([errors.sum(axis=0), xp.einsum("iak,iak->ak", errors, errors)])
+
+
+def weighted_squares(residuals: Array, weights: Array | None) -> Array:
+    return residuals**2 if weights is None else residuals**2 * weights[:, None, None]
+
+
+def _has_formula(recipe: Recipe, data: Dataset) -> bool:
+    if data.n_rows < 2 or (data.weights is not None and np.count_nonzero(data.weights) < 2):
+        raise ValueError(f"leave-one-out needs 2 rows of positive weight; n_samples={data.n_rows}")
+    needs_refits = recipe.standardize or recipe.bounds is not None
+    if needs_refits and data.n_rows > MOST_REFITS:
+        raise ValueError(
+            "leave-one-out with standardize, bounds or positive refits once a row, and is "
+            f"limited to {MOST_REFITS:,} rows. For these {data.n_rows:,}, pass cv=10"
+        )
+    return not needs_refits
+
+
+class _TallFormula(NamedTuple):
     """A residual grows by 1 / (1 − leverage) when its row is left out."""
-    problem, spectrum = tall_spectrum(problem, alphas)
-    means = problem.marginals()
-    amounts = spectrum.amounts(alphas).reshape(-1, len(spectrum.of_loss)).T
-    inverses = spectrum.inverses(alphas).T / means.weight
 
-    def residuals_of(block: Block) -> np.ndarray:
-        scores = (block.X - means.x_mean) @ spectrum.vectors
-        residuals = (scores @ amounts).reshape(len(scores), len(alphas), -1)
-        np.subtract((block.Y - means.y_mean)[:, None], residuals, out=residuals)
-        room = np.square(scores, out=scores) @ -inverses
+    x_mean: Array
+    y_mean: Array
+    vectors: Array
+    amounts: Array
+    inverses: Array
+    of_intercept: Array
+
+    @classmethod
+    def of(cls, problem: Problem, alphas: np.ndarray) -> "tuple[Dataset, _TallFormula]":
+        problem, spectrum = tall_spectrum(problem, alphas)
+        means = problem.marginals()
+        return problem.data, cls(
+            means.x_mean,
+            means.y_mean,
+            spectrum.vectors,
+            spectrum.amounts(alphas).reshape(-1, len(spectrum.of_loss)).T,
+            spectrum.inverses(alphas).T / means.weight,
+            problem.fit_intercept / means.weight,
+        )
+
+    def on(self, block: Block) -> tuple[Array, Array]:
+        """The residuals, and the 1 − leverage that they have been divided by."""
+        scores = (block.X - self.x_mean[None]) @ self.vectors
+        residuals = (scores @ -self.amounts).reshape(len(scores), self.inverses.shape[1], -1)
+        residuals += (block.Y - self.y_mean[None])[:, None]
+        scores *= scores
+        room = scores @ -self.inverses
         weights = 1.0 if block.weights is None else block.weights[:, None]
         if block.weights is not None:
             room *= weights
-        room += 1 - weights * problem.fit_intercept / means.weight
-        if room.min() < NEARLY_ALONE:
-            room[room < NEARLY_ALONE] = np.nan
+        room += 1 - weights * self.of_intercept
         residuals /= room[:, :, None]
-        return residuals
+        return residuals, room
 
-    return problem.data, residuals_of
+
+def _residuals(block: Block, formula: _TallFormula) -> Array:
+    residuals, room = formula.on(block)
+    return namespace(room).where(room[:, :, None] < NEARLY_ALONE, np.nan, residuals)
+
+
+def _sums(block: Block, formula: _TallFormula, *, per_target: bool = False) -> Array:
+    residuals, room = formula.on(block)
+    sums = error_sums(residuals, block.weights, per_target=per_target)
+    return namespace(room).where(room.min() < NEARLY_ALONE, np.nan, sums)
+
+
+def _sums_per_target(block: Block, formula: _TallFormula) -> Array:
+    return _sums(block, formula, per_target=True)
 
 
 def _wide_formula(problem: Problem, alphas: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from jaxreg.data.dataset import Dataset
 from jaxreg.penalties import Penalty, elastic_net
 from jaxreg.solvers.api import like_data, on_host
 from jaxreg.solvers.exact.method import Exact
-from jaxreg.solvers.exact.working_set import WorkingSet
+from jaxreg.solvers.exact.working_set import working_set
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
 from jaxreg.solvers.solution import Solution
 from jaxreg.solvers.transforms import differentiable
@@ -135,7 +135,7 @@ def _correlation(problem: Problem, coef: Array) -> Array:
     """The residual's mean product with each feature."""
     if tracing() or problem.data.has_moments:
         return problem.quadratic().residual(coef).correlation
-    chosen = WorkingSet(problem)
+    chosen = working_set(problem)
     chosen.add(np.flatnonzero(coef))
     return chosen.correlations(coef[None, chosen.features])[0]
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg._arrays import ratio
+from jaxreg._arrays import Array, namespace, ratio
 from jaxreg._progress import progress
-from jaxreg.data.dataset import Block, Dataset
+from jaxreg.data.blocks import Block, Kernel
+from jaxreg.data.dataset import Dataset
 from jaxreg.model import Params
 from jaxreg.selection.folds import Fold
 from jaxreg.selection.paths import solve_in_any_order
@@ -100,14 +101,17 @@ def squared_errors(test: Dataset, params: Params) -> np.ndarray:
         if np.all(errors >= CANCELLED * terms):
             return errors
     used = np.flatnonzero(coef.any(axis=0))
-
-    def of_block(block: Block) -> np.ndarray:
-        fitted = (block.X[:, used] @ coef[:, used].T).reshape(-1, *params.intercept.shape)
-        squares = (fitted + params.intercept - block.Y[:, None]) ** 2
-        return squares.sum(0) if block.weights is None else np.tensordot(block.weights, squares, 1)
-
+    of_block = Kernel(_summed_squares, (used, coef[:, used], params.intercept))
     if test.is_sparse:
         rows = test.index()
         weights = None if test.weights is None else test.weights[rows]
         return of_block(Block(test.X[rows], test.Y[rows], weights)) / test.total_weight
     return test.map_blocks(of_block, np.add, "scoring") / test.total_weight
+
+
+def _summed_squares(block: Block, used: Array, coef: Array, intercept: Array) -> Array:
+    fitted = (block.X[:, used] @ coef.T).reshape(-1, *intercept.shape)
+    squares = (fitted + intercept[None] - block.Y[:, None]) ** 2
+    if block.weights is None:
+        return squares.sum(axis=0)
+    return namespace(squares).tensordot(block.weights, squares, 1)

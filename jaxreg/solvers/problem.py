@@ -43,12 +43,7 @@ class Problem:
 
     def centred(self, block: Block) -> tuple[Array, Array]:
         """Rows of X and Y whose products add up to `moments`."""
-        means = self.marginals()
-        X, Y = block.X - means.x_mean[None], block.Y - means.y_mean[None]
-        weights = 1.0 if block.weights is None else block.weights[:, None]
-        root = (weights / means.weight) ** 0.5
-        X *= root
-        return X, Y * root
+        return self.marginals().centred(block)
 
     def quadratic(self) -> Quadratic:
         """The squared loss of the first target, with the intercept at its best."""
@@ -73,8 +68,9 @@ class Problem:
         if self.data.known or tracing():
             moments = self.marginals()
             return moments.y_mean, moments.yy
-        targets = self.data.target_columns(centre=self.fit_intercept)
-        return targets.mean, targets.variance()
+        with np.errstate(all="ignore"):
+            targets = self.data.target_columns(centre=self.fit_intercept)
+            return targets.mean, targets.variance()
 
     def terms(self) -> Terms:
         l1, l2 = self.penalty.weights(self.data.n_features)

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxreg._arrays import Array, either, namespace, ratio, repeat, tracing, while_loop
 from jaxreg.penalties import soft_threshold
-from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap, largest_eigenvalue
+from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap, largest_eigenvalue
 from jaxreg.solvers.solution import Status, judge
 
 IDLE_ROUNDS = 8
@@ -24,8 +24,13 @@ class Fit(NamedTuple):
     status: Array
 
 
-class _Search(NamedTuple):
+class _Point(NamedTuple):
     coef: Array
+    residual: Residual
+
+
+class _Search(NamedTuple):
+    point: _Point
     gap: Array
     rounds: Array
     idle: Array
@@ -43,38 +48,40 @@ def solve_path(
     steepest = largest_eigenvalue(lambda vector: unit * hessian.times(unit * vector), spread)
     step = ratio(1, 1.1 * steepest * variance)
 
-    def at_alpha(start: Array, alpha: Array) -> tuple[Array, Fit]:
+    def at_alpha(start: _Point, alpha: Array) -> tuple[_Point, Fit]:
         scaled = terms.scaled(alpha)
 
-        def gap_at(coef: Array) -> Array:
-            return duality_gap(coef, quadratic.residual(coef), scaled, spread, quadratic.yy)
+        def gap_at(point: _Point) -> Array:
+            return duality_gap(*point, scaled, spread, quadratic.yy)
 
         def unfinished(search: _Search) -> Array:
             return (search.gap > tol) & (search.rounds < max_iter) & (search.idle < IDLE_ROUNDS)
 
         def one_round(search: _Search) -> _Search:
-            coef = _proximal_steps(quadratic, scaled, search.coef, step)
-            coef = _newton_steps(quadratic, scaled, coef, variance > 0)
-            gap = gap_at(coef)
-            moved = (gap < search.gap / 2) | xp.any(
-                _face(coef, scaled) != _face(search.coef, scaled)
-            )
-            return _Search(coef, gap, search.rounds + 1, xp.where(moved, 0, search.idle + 1))
+            point = _proximal_steps(quadratic, scaled, search.point, step)
+            point = _newton_steps(quadratic, scaled, point, variance > 0)
+            gap, before = gap_at(point), _face(search.point.coef, scaled)
+            moved = (gap < search.gap / 2) | xp.any(_face(point.coef, scaled) != before)
+            return _Search(point, gap, search.rounds + 1, xp.where(moved, 0, search.idle + 1))
 
         zero = xp.zeros((), int)
         end = while_loop(unfinished, one_round, _Search(start, gap_at(start), zero, zero))
         failure = xp.where(end.rounds >= max_iter, int(Status.MAX_ITER), int(Status.STALLED))
-        return end.coef, Fit(end.coef, end.gap, end.rounds, judge(end.gap, tol, failure))
+        return end.point, Fit(end.point.coef, end.gap, end.rounds, judge(end.gap, tol, failure))
 
     start = xp.where((variance > 0) & (quadratic.yy > 0), start, 0)
-    start = xp.clip(start, terms.lower, terms.upper)
+    point = _at(quadratic, xp.clip(start, terms.lower, terms.upper))
     if tracing():
-        return lax.scan(at_alpha, start, alphas)[1]
+        return lax.scan(at_alpha, point, alphas)[1]
     fits = []
     for alpha in alphas:
-        start, fit = at_alpha(start, alpha)
+        point, fit = at_alpha(point, alpha)
         fits.append(fit)
     return Fit(*map(np.array, zip(*fits, strict=True)))
+
+
+def _at(quadratic: Quadratic, coef: Array) -> _Point:
+    return _Point(coef, quadratic.residual(coef))
 
 
 def _face(coef: Array, terms: Terms) -> Array:
@@ -84,48 +91,55 @@ def _face(coef: Array, terms: Terms) -> Array:
     return xp.where(terms.l1 > 0, xp.sign(coef), 0) + 3 * on_bound
 
 
-def _proximal_steps(quadratic: Quadratic, terms: Terms, start: Array, step: Array) -> Array:
+def _proximal_steps(quadratic: Quadratic, terms: Terms, start: _Point, step: Array) -> _Point:
     """FISTA, for about as long as one Newton step takes."""
     xp = namespace()
-    shrink = 1 / (1 + step * terms.l2)
+    shrink, threshold = 1 / (1 + step * terms.l2), step * terms.l1
 
-    def iterate(count: Array, points: tuple[Array, Array]) -> tuple[Array, Array]:
-        coef, ahead = points
-        moved = ahead + step * (quadratic.xy - quadratic.hessian.times(ahead))
-        new = xp.clip(shrink * soft_threshold(moved, step * terms.l1), terms.lower, terms.upper)
-        return new, new + (count / (count + 3)).astype(new.dtype) * (new - coef)
+    def iterate(count: Array, state: tuple[_Point, Array]) -> tuple[_Point, Array]:
+        point, before = state
+        # A gradient step is linear, so the momentum can be added after it.
+        moved = point.coef + step * point.residual.correlation
+        ahead = moved + (count / (count + 3)).astype(moved.dtype) * (moved - before)
+        coef = xp.clip(shrink * soft_threshold(ahead, threshold), terms.lower, terms.upper)
+        return _at(quadratic, coef), moved
 
-    return repeat(quadratic.hessian.steps_a_solve(), iterate, (start, start))[0]
+    return repeat(quadratic.hessian.steps_a_solve(), iterate, (start, start.coef))[0]
 
 
-def _newton_steps(quadratic: Quadratic, terms: Terms, start: Array, varies: Array) -> Array:
+def _newton_steps(quadratic: Quadratic, terms: Terms, start: _Point, varies: Array) -> _Point:
     """Minimise with the signs held. A coefficient that reaches zero or a bound stays there."""
-    xp = namespace()
-    kinked = terms.l1 > 0
-    lower = xp.where(kinked & (start >= 0), xp.maximum(terms.lower, 0), terms.lower)
-    upper = xp.where(kinked & (start <= 0), xp.minimum(terms.upper, 0), terms.upper)
+    xp, kinked = namespace(), terms.l1 > 0
+    lower = xp.where(kinked & (start.coef >= 0), xp.maximum(terms.lower, 0), terms.lower)
+    upper = xp.where(kinked & (start.coef <= 0), xp.minimum(terms.upper, 0), terms.upper)
+    of_l1 = terms.l1 * xp.sign(start.coef)
     # Stopping at the 1st, 2nd, 4th, ... obstacle tries dropping that many coefficients at once.
-    ranks = 2 ** np.arange(len(start).bit_length())[::-1] - 1
+    ranks = 2 ** np.arange(len(lower).bit_length())[::-1] - 1
 
-    def iterate(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        coef, _ = state
-        pull = quadratic.residual(coef).correlation - terms.l2 * coef - terms.l1 * xp.sign(coef)
+    def pull_at(point: _Point) -> Array:
+        return point.residual.correlation - terms.l2 * point.coef - of_l1
+
+    def iterate(state: tuple[_Point, Array]) -> tuple[_Point, Array]:
+        coef, pull = state[0].coef, pull_at(state[0])
         free = varies & (lower < coef) & (coef < upper)
         direction = quadratic.hessian.solve(free, terms.l2, pull)
         direction = xp.where(xp.isfinite(direction).all(), direction, 0)
-        obstacle = xp.where(direction > 0, upper, lower)
-        reach = ratio(xp.abs(obstacle - coef), xp.abs(direction), xp.inf)
+        whole = _at(quadratic, xp.clip(coef + direction, lower, upper))
+        blocked = xp.any(free & ((whole.coef == lower) | (whole.coef == upper)))
 
-        def best_stop() -> Array:
-            lengths = xp.append(1, xp.minimum(xp.sort(reach)[ranks], 1))[:, None]
+        def best_stop() -> _Point:
+            obstacle = xp.where(direction > 0, upper, lower)
+            reach = ratio(xp.abs(obstacle - coef), xp.abs(direction), xp.inf)
+            lengths = xp.minimum(xp.sort(reach)[ranks], 1)[:, None]
             stops = xp.where(
                 reach[None] <= lengths, obstacle[None], coef[None] + lengths * direction[None]
             )
             moves = stops - coef[None]
             curved = quadratic.hessian.times(moves) + terms.l2[None] * moves
-            return stops[xp.argmin((moves * (curved / 2 - pull[None])).sum(axis=1))]
+            best = stops[xp.argmin((moves * (curved / 2 - pull[None])).sum(axis=1))]
+            return _at(quadratic, xp.clip(best, lower, upper))
 
-        blocked = reach.min() <= 1
-        return xp.clip(either(blocked, best_stop, lambda: coef + direction), lower, upper), blocked
+        rose = (whole.coef - coef) @ (pull + pull_at(whole)) < 0
+        return either(blocked & rose, best_stop, lambda: whole), blocked
 
     return while_loop(lambda state: state[1], iterate, (start, xp.array(True)))[0]

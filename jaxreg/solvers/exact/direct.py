@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio, tracing
-from jaxreg.data.dataset import Block
+from jaxreg.data.blocks import Block, Kernel
+from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Params
 from jaxreg.solvers.exact.extended import Pair, power_of_two, product, split
@@ -97,10 +98,7 @@ def _in_centred_powers(problem: Problem) -> Problem:
 def _by_qr(problem: Problem) -> Factorised:
     """QR of the rows themselves, which does not square their condition number."""
     data, xp = problem.data, namespace()
-    size = data.n_features
-
-    def triangle(block: Block) -> Array:
-        return xp.linalg.qr(xp.hstack(problem.centred(block)), mode="r")[:size]
+    size, triangle = data.n_features, Kernel(_triangle, (problem.marginals(),))
 
     def combine(first: Array, second: Array) -> Array:
         return xp.linalg.qr(xp.vstack([first, second]), mode="r")[:size]
@@ -119,6 +117,11 @@ def _by_qr(problem: Problem) -> Factorised:
         noise = noise + 32 * xp.linalg.norm(root, axis=0)
     factor, coef, row_space = pivoted_qr(A, B, noise)
     return Factorised(problem, factor, coef, root, row_space)
+
+
+def _triangle(block: Block, moments: Moments) -> Array:
+    xp = namespace(block.X)
+    return xp.linalg.qr(xp.hstack(moments.centred(block)), mode="r")[: block.X.shape[1]]
 
 
 def column_noise(problem: Problem) -> Array:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreg._arrays import namespace
+
 LONGEST_SUM = 2**13
 HEAD_BITS = 20
 
@@ -31,7 +33,7 @@ class Pair(NamedTuple):
 
     def normalised(self) -> "Pair":
         """The same value, with a tail that is only the head's rounding."""
-        zeros = np.zeros_like(self.head)
+        zeros = namespace(self.head).zeros_like(self.head)
         return Pair(self.head, zeros).plus(Pair(self.tail, zeros))
 
     def rounded(self) -> np.ndarray:
@@ -40,8 +42,9 @@ class Pair(NamedTuple):
 
 def split(values: np.ndarray, axis: int | None, tail: np.ndarray | None = None) -> Pair:
     """`values + tail`, with heads that share a grid along `axis`."""
-    largest = np.maximum(values.max(axis, keepdims=True), -values.min(axis, keepdims=True))
-    shifter = np.ldexp(0.75, np.frexp(largest)[1] + 53 - HEAD_BITS)
+    xp = namespace(values)
+    largest = xp.maximum(values.max(axis, keepdims=True), -values.min(axis, keepdims=True))
+    shifter = xp.ldexp(0.75, xp.frexp(largest)[1] + 53 - HEAD_BITS)
     head = values + shifter
     head -= shifter
     return Pair(head, values - head if tail is None else values - head + tail)

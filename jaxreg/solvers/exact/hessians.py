@@ -21,7 +21,7 @@ class Factored:
     """
 
     def __init__(self, matrix: np.ndarray) -> None:
-        self.matrix = matrix
+        self.matrix = self.room = matrix
         self.base = np.zeros(0, int)
         self.buffer = np.zeros((0, 0))
         self.ridge = np.zeros(0)
@@ -35,7 +35,16 @@ class Factored:
         return vectors @ self.matrix
 
     def steps_a_solve(self) -> int:
-        return 5
+        return 4
+
+    def place(self, slots: np.ndarray, rows: np.ndarray) -> None:
+        """Give these slots, which may lie past the end, to features with these covariances."""
+        if np.isin(slots, self.base).any():
+            self.base, self.ridge = self.base[:0], self.ridge[:0]
+        size = rows.shape[1]
+        self.room = _with_room(self.room, size)
+        self.matrix = self.room[:size, :size]
+        self.matrix[slots], self.matrix[:, slots] = rows, rows.T
 
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
         left, wanted = np.count_nonzero(~free[self.base]), ridge[self.base]
@@ -67,9 +76,7 @@ class Factored:
 
     def _append(self, new: np.ndarray, ridge: np.ndarray) -> None:
         size, end = len(self.base), len(self.base) + len(new)
-        if end > len(self.buffer):
-            room = max(len(self.matrix), 2 * end) - len(self.buffer)
-            self.buffer = np.pad(self.buffer, (0, room))
+        self.buffer = _with_room(self.buffer, end)
         W, rows = self.buffer[:size, :size], self.matrix[new]
         known = rows.take(self.base, axis=1) @ W
         rest = rows.take(new, axis=1) - known @ known.T + np.diag(ridge[new])
@@ -128,6 +135,14 @@ def conjugate_gradients(
             callback=lambda _: steps.append(0),
         )
     return found, len(steps)
+
+
+def _with_room(matrix: np.ndarray, size: int) -> np.ndarray:
+    if size <= len(matrix):
+        return matrix
+    larger = np.zeros((3 * size // 2 + 1,) * 2)
+    larger[: len(matrix), : len(matrix)] = matrix
+    return larger
 
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray | None:

@@ -66,7 +66,7 @@ class Exact(Solver):
             fit = traced.active_set_fits(problem, alphas, starts, self.tol_for(data), self.max_iter)
             return fit, problem.intercept(fit.coef)
         # One sparse fit is cheaper from the rows, but the Gram matrix pays once it is shared.
-        if data.suits_moments and len(alphas) * data.n_targets > 1:
+        if data.suits_moments and (data.is_placed or len(alphas) * data.n_targets > 1):
             data.moments()
         fits = []
         with progress("targets", len(starts)) as advance:

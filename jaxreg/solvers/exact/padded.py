@@ -5,15 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._arrays import Array
+from jaxreg.data.blocks import padded_size
 from jaxreg.data.moments import Moments
+from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.quadratic import Gram, Quadratic, Terms
-
-
-def padded_size(size: int) -> int:
-    """The next of 16, 32, 48, 64, 96, 128, ..., so that the kernel compiles for few sizes."""
-    granule = max(16, 2 ** (size - 1).bit_length() // 4)
-    return -(-size // granule) * granule
 
 
 def solve_whole(
@@ -25,7 +21,8 @@ def solve_whole(
     padded[:size, :size] = moments.xx
     padded[-7:-1, :size] = *terms, moments.xy[:, 0], start
     padded[-1, :3] = moments.yy[0], tol, max_iter
-    fits = np.asarray(_packed_kernel(padded, alphas))
+    with blas_for(size**2):
+        fits = np.asarray(_packed_kernel(padded, alphas))
     return Fit(fits[:, :size], fits[:, -3], fits[:, -2].astype(int), fits[:, -1].astype(int))
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxreg._arrays import epsilon, ratio
-from jaxreg.data.dataset import Block
+from jaxreg._arrays import Array, epsilon, namespace, ratio
+from jaxreg.data.blocks import Block, Kernel
 from jaxreg.solvers.exact.extended import Pair, power_of_two, product, split
 from jaxreg.solvers.exact.factor import Factor
 from jaxreg.solvers.problem import Problem
@@ -49,19 +49,19 @@ def _correlations(problem: Problem, solution: Pair) -> np.ndarray:
     moments = problem.marginals()
     scale = power_of_two(np.append(0.5, np.sqrt(moments.variance + moments.x_mean**2)))[:, None]
     negated = Pair(-scale * solution.head, -scale * solution.tail)
-
-    def of_block(block: Block) -> Pair:
-        design = np.ones((len(block.X), len(scale)))
-        np.divide(block.X, scale[1:, 0], out=design[:, 1:])
-        Y = block.Y
-        if block.weights is not None:  # A wild row of no weight must not coarsen the split.
-            design[block.weights == 0] = 0
-        rows = split(design, None)
-        residual = product(rows, negated).plus(Pair(Y, np.zeros_like(Y))).normalised()
-        if block.weights is not None:
-            weights = block.weights[:, None]
-            residual = Pair(weights * residual.head, weights * residual.tail)
-        return product(rows.T, residual)
-
-    totals = problem.data.map_blocks(of_block, Pair.plus, "refining")
+    totals = problem.data.map_blocks(Kernel(_of_block, (scale, negated)), Pair.plus, "refining")
     return totals.rounded() * scale / moments.weight
+
+
+def _of_block(block: Block, scale: Array, negated: Pair) -> Pair:
+    X, Y, weights = block
+    xp = namespace(X)
+    design = xp.concatenate([xp.ones((len(X), 1)), X], axis=1)
+    design /= scale.T
+    if weights is not None:  # A wild row of no weight must not coarsen the split.
+        design = xp.where(weights[:, None] == 0, 0, design)
+    rows = split(design, None)
+    residual = product(rows, negated).plus(Pair(Y, xp.zeros_like(Y))).normalised()
+    if weights is not None:
+        residual = Pair(weights[:, None] * residual.head, weights[:, None] * residual.tail)
+    return product(rows.T, residual)

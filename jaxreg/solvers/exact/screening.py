@@ -10,19 +10,23 @@ import numpy as np
 from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
 from jaxreg.data.dataset import Dataset
+from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.exact.padded import solve_whole
-from jaxreg.solvers.exact.working_set import WorkingSet
+from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Residual, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
-LEAST_GROWTH = 64
-LIKELY, UNLIKELY = 0.9, 0.75
-"""A feature joins the set, or may leave it, at these ratios of its correlation to its L1 weight."""
+LEAST_GROWTH, GROWTH = 96, 1.5
+"""A round adds at most this many features, or this many times the support."""
+LIKELY = 0.92
+"""A feature joins the set when its correlation reaches this share of its L1 weight."""
 MOST_ALPHAS_A_READ, WIDEST_STRIDE = 8, 0.82
 KERNEL_ROUNDS = 1000
-SAMPLED_SHARE = 64
+WORTH_A_PASS = 0.4
+"""Past this share of the features, one pass for all their moments is the cheaper way."""
+ROWS_A_SAMPLED_ROW = 64
 
 
 def solve_on_host(
@@ -30,17 +34,15 @@ def solve_on_host(
 ) -> tuple[Fit, Array]:
     """The fit at each alpha, and its intercept."""
     data, terms = problem.data, problem.terms()
+    start = np.clip(start, terms.lower, terms.upper)
     guess = _guess_from_sample(problem, alphas[0]) if _is_worth_sampling(data) else None
-    if guess is not None and len(guess) > _room(data):
-        guess = None
-        data.moments()
     if guess is None and data.has_few_features:
         moments = problem.moments()
         fit = solve_whole(moments, terms, alphas, start, tol, max_iter)
         return fit, moments.y_mean[0] - fit.coef @ moments.x_mean
-    search = _Search(problem, np.clip(start, terms.lower, terms.upper), tol)
+    search = _Search(problem, start, tol)
     if guess is None:
-        search.look(alphas[:1], search.coef[None, search.set.features])
+        search.look(alphas[:1], start[None, search.set.features])
     else:
         search.set.add(np.setdiff1d(guess, search.set.features))
     fits: list[tuple[Array, ...]] = []
@@ -60,7 +62,7 @@ def solve_on_host(
 class _Search:
     def __init__(self, problem: Problem, coef: Array, tol: float) -> None:
         self.problem, self.terms, self.coef, self.tol = problem, problem.terms(), coef, tol
-        self.set = WorkingSet(problem)
+        self.set = working_set(problem)
         self.set.add(np.flatnonzero(coef))
         self.seen: list[tuple[float, Array]] = []
         """The latest alphas, each with the correlations of all features."""
@@ -72,81 +74,71 @@ class _Search:
         return correlations
 
     def advance(self, alphas: np.ndarray, is_last_round: bool) -> list[tuple[Array, ...]]:
-        """Solve at these alphas, and return the fits up to the first that misses a feature."""
-        if self.seen:
-            self._choose_features(alphas)
-        features, quadratic = self.set.features, self.set.quadratic()
-        terms = Terms(*(values[features] for values in self.terms))
-        if len(features):
-            fits = solve_path(
-                quadratic, terms, alphas, self.coef[features], self.tol / 4, KERNEL_ROUNDS
-            )
-        else:
-            fits = Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
+        """Solve at these alphas, and return the fits up to the first that is not finished."""
+        # While features are still queueing, a rough fit shows well enough which are next.
+        is_rough = bool(self.seen) and self._choose_features(alphas) and not is_last_round
+        alphas = alphas[:1] if is_rough else alphas
+        features, fits = self.set.features, self._solve(alphas, 1 if is_rough else KERNEL_ROUNDS)
         done = []
-        for alpha, fit, correlation in zip(
-            alphas, zip(*fits, strict=True), self.look(alphas, fits.coef), strict=True
-        ):
-            coef, gap, rounds, status = fit
+        for index, correlation in enumerate(self.look(alphas, fits.coef)):
+            coef, gap, rounds, status = (field[index] for field in fits)
             self.coef = np.zeros_like(self.coef)
             self.coef[features] = coef
-            eagerness = self._eagerness(alpha, correlation)
+            eagerness = self._eagerness(alphas[index], correlation)
             eagerness[features] = 0
-            if len(missed := np.flatnonzero(eagerness > 1)) and self.set.yy > 0:
-                gap = self._gap_with(missed, alpha, correlation)
-                if gap > self.tol and not is_last_round:
-                    break
-                status = Status.MAX_ITER
-            status = Status.CONVERGED if gap <= self.tol else status
-            done.append(
-                (self.coef, gap, rounds, int(status), self.set.y_mean - coef @ self.set.x_mean)
-            )
-            if len(missed) and gap > self.tol:
+            if len(missed := np.flatnonzero(eagerness > 1)):
+                gap, status = self._gap_with(missed, alphas[index], correlation), Status.MAX_ITER
+            if gap <= self.tol:
+                status = Status.CONVERGED
+            elif is_rough or (len(missed) and (done or not is_last_round)):
                 break
+            intercept = self.set.y_mean - coef @ self.set.x_mean
+            done.append((self.coef, gap, rounds, int(status), intercept))
         return done
+
+    def _solve(self, alphas: np.ndarray, most_rounds: int) -> Fit:
+        features = self.set.features
+        if len(features) == 0:
+            return Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
+        terms = Terms(*(values[features] for values in self.terms))
+        start = self.coef[features]
+        with blas_for(len(features) ** 2):
+            return solve_path(self.set.quadratic(), terms, alphas, start, self.tol / 4, most_rounds)
 
     def _eagerness(self, alpha: float, correlation: Array) -> Array:
         """Above 1 for a coefficient at zero that would move."""
-        terms = self.terms
+        terms, size = self.terms, np.abs(correlation)
         if self.problem.bounds is not None:
-            correlation = correlation * np.where(correlation > 0, terms.upper > 0, terms.lower < 0)
+            size *= np.where(correlation > 0, terms.upper > 0, terms.lower < 0)
         # Among features with no L1 weight, the larger correlations still come first.
-        size = np.abs(correlation)
-        return ratio(size, np.maximum(alpha * terms.l1, 1e-300 + 1e-30 * size.max()))
+        return size / np.maximum(alpha * terms.l1, 1e-300 + 1e-30 * size.max())
 
-    def _choose_features(self, alphas: np.ndarray) -> None:
-        eagerness = np.max(
-            [self._eagerness(*entry) for entry in self.seen if entry[0] <= alphas[0]] or [0], 0
-        )
+    def _expected_eagerness(self, alphas: np.ndarray) -> Array:
+        """The most that each feature has shown, or will show, at these alphas."""
+        known = [entry for entry in self.seen if entry[0] <= alphas[0]]
         (before, earlier), (last, correlation) = self.seen[-2:][0], self.seen[-1]
-        if last > alphas[-1]:  # Between kinks, correlations are linear in alpha.
-            reach = (
-                min((last - alphas[-1]) / (before - last), 2 * MOST_ALPHAS_A_READ)
-                if before > last
-                else 0
-            )
-            expected = self._eagerness(alphas[-1], correlation + reach * (correlation - earlier))
-            eagerness = np.maximum(eagerness, expected)
-        features = self.set.features
-        is_needed = self.coef[features] != 0
-        is_useful = is_needed | (eagerness[features] > UNLIKELY)
+        if last > alphas[-1]:  # Between its kinks, a path's correlations are linear in alpha.
+            steps = min(ratio(last - alphas[-1], before - last), 2 * MOST_ALPHAS_A_READ)
+            known.append((alphas[-1], correlation + steps * (correlation - earlier)))
+        return np.max([self._eagerness(*entry) for entry in known], axis=0)
+
+    def _choose_features(self, alphas: np.ndarray) -> bool:
+        """Add the likeliest features. Returns whether some that surely want in must wait."""
+        eagerness, features = self._expected_eagerness(alphas), self.set.features
+        is_needed, of_members = self.coef[features] != 0, eagerness[features]
         eagerness[features] = 0
-        new = np.flatnonzero(eagerness > LIKELY)
-        growth = max(LEAST_GROWTH, is_needed.sum())
-        if self.set.moments is None and len(features) + min(len(new), growth) > (
-            room := _room(self.problem.data)
-        ):
-            is_useful, growth = is_needed, min(growth, room - is_needed.sum())
-            if growth < min(np.count_nonzero(eagerness > 1), max(1, room // 8)):
-                self.problem.data.moments()
-                self.set = WorkingSet(self.problem)
-                self.set.add(features)
-                growth = max(LEAST_GROWTH, is_needed.sum())
-            else:
-                self.set.keep(is_useful)
-        elif np.count_nonzero(~is_useful) > max(LEAST_GROWTH, len(features) // 4):
-            self.set.keep(is_useful)
-        self.set.add(np.sort(new[np.argsort(-eagerness[new])[:growth]]))
+        likely, n_sure = np.flatnonzero(eagerness > LIKELY), np.count_nonzero(eagerness > 1)
+        growth = min(len(likely), max(LEAST_GROWTH, int(GROWTH * is_needed.sum())))
+        is_spare = ~is_needed & (of_members < LIKELY)
+        if not isinstance(self.set, FromPasses):
+            is_spare[self.set.gram.base] = False  # Giving these away would cost the factor.
+        elif np.count_nonzero(~is_spare) + growth > WORTH_A_PASS * len(eagerness):
+            self.problem.data.moments()
+            self.set = working_set(self.problem)
+            self.set.add(features)
+        new = np.sort(likely[np.argsort(-eagerness[likely])[:growth]])
+        self.set.add(new, np.flatnonzero(is_spare))
+        return bool(n_sure > growth and self.seen[-1][0] <= alphas[0])
 
     def _gap_with(self, missed: np.ndarray, alpha: float, correlation: Array) -> float:
         """The whole problem's gap, which no feature affects that is content at zero."""
@@ -159,30 +151,19 @@ class _Search:
         return float(duality_gap(self.coef[both], residual, terms, spread, quadratic.yy))
 
 
-def _room(data: Dataset) -> int:
-    """How many features may be copied out of X before the Gram matrix of all is the better way."""
-    if data.is_sparse or not data.is_tall:
-        return data.n_features
-    return max(data.n_features // 5, 2 * data.n_features**2 // data.n_rows)
-
-
 def _is_worth_sampling(data: Dataset) -> bool:
-    is_very_tall = data.n_rows >= 40 * SAMPLED_SHARE * data.n_features
-    return is_very_tall and data.n_features >= 48 and data.is_flat and not data.has_moments
+    """Whether the Gram matrix of few features costs much more than two plain reads."""
+    is_very_tall = data.n_rows >= 40 * ROWS_A_SAMPLED_ROW * data.n_features
+    is_unread = data.rows is None and data.is_flat and not data.has_moments
+    return is_very_tall and is_unread and data.has_few_features and data.n_features >= 48
 
 
-def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray:
-    """The features that are in or near the model of a small sample of the rows."""
-    rows = np.asarray(
-        (range(problem.data.n_rows) if problem.data.rows is None else problem.data.rows)[
-            ::SAMPLED_SHARE
-        ]
+def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray | None:
+    """The features in a sample's model, if they are few. A weaker penalty errs on the safe side."""
+    data = problem.data
+    sample = replace(problem, data=data.subset(np.arange(0, data.n_rows, ROWS_A_SAMPLED_ROW)))
+    alphas, start = np.array([0.7 * alpha]), np.zeros(data.n_features)
+    guess = np.flatnonzero(
+        solve_whole(sample.moments(), problem.terms(), alphas, start, 1e-6, 20).coef
     )
-    sample = replace(problem, data=problem.data.subset(rows))
-    if sample.data.total_weight == 0:
-        return np.arange(problem.data.n_features)
-    sample.data.moments()
-    start = np.zeros(problem.data.n_features)
-    return np.flatnonzero(
-        solve_on_host(sample, np.array([LIKELY * alpha]), start, 1e-6, 20)[0].coef
-    )
+    return guess if len(guess) <= data.n_features // 4 else None

@@ -1,104 +1,162 @@
-"""The few features that a sparse fit works on, with their Gram matrix kept as they change."""
+"""The few features that a sparse fit works on: their Gram matrix, and a check on all the others."""
+
+import abc
+from dataclasses import replace
 
 import numpy as np
 
 from jaxreg._arrays import Array
-from jaxreg.data.by_feature import gather, products
+from jaxreg.data.blocks import Block
+from jaxreg.data.by_feature import gather, products, rough_means
 from jaxreg.data.columns import Columns
-from jaxreg.data.dataset import FEW_FEATURES
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Hessian, Quadratic, Root
 
+NO_SLOTS = np.zeros(0, int)
+SMALL_GRAM = 512
 
-class WorkingSet:
-    """For the first target. It draws on the moments if they are known, and else on the rows."""
+
+def working_set(problem: Problem) -> "WorkingSet":
+    """An empty one for the first target, which draws on the cheapest source."""
+    data = problem.data
+    if data.has_moments:
+        return FromMoments(problem)
+    is_very_tall = data.n_rows >= 4 * data.n_features
+    return FromPasses(problem) if is_very_tall and not data.is_sparse else FromColumns(problem)
+
+
+class WorkingSet(abc.ABC):
+    y_mean: float
+    yy: float
 
     def __init__(self, problem: Problem) -> None:
-        self.centre = problem.fit_intercept
-        self.moments = problem.moments() if problem.data.has_moments else None
-        self.features, self.xy, self.x_mean = np.zeros(0, int), np.zeros(0), np.zeros(0)
-        self.gram: Factored | None = Factored(np.zeros((0, 0)))
-        self.parts: list[Columns] = []
-        if self.moments is not None:
-            self.y_mean, self.yy = self.moments.y_mean[0], self.moments.yy[0]
-            return
-        self.data = problem.data.flattened()
+        self.problem = problem
+        self.features, self.xy, self.x_mean = NO_SLOTS, np.zeros(0), np.zeros(0)
+        self.gram = Factored(np.zeros((0, 0)))
+
+    def add(self, new: np.ndarray, spare: np.ndarray = NO_SLOTS) -> None:
+        """Add features, in the `spare` slots first: those of features that are not needed."""
+        if len(new):
+            extra = np.zeros(max(len(new) - len(spare), 0), int)
+            slots = np.append(spare, len(self.features) + np.arange(len(extra)))[: len(new)]
+            self.features, self.xy, self.x_mean = (
+                np.append(values, extra) for values in (self.features, self.xy, self.x_mean)
+            )
+            self.features[slots] = new
+            self.xy[slots], self.x_mean[slots] = self._learn(slots)
+
+    def quadratic(self) -> Quadratic:
+        return Quadratic(self.gram, self.xy, self.yy)
+
+    @abc.abstractmethod
+    def correlations(self, coefs: Array) -> Array:
+        """Every feature's mean product with the residual of each row of `coefs`."""
+
+    @abc.abstractmethod
+    def _learn(self, slots: np.ndarray) -> tuple[Array, Array]:
+        """Enter these slots in the Gram matrix. Returns their `xy` and `x_mean`."""
+
+
+class FromMoments(WorkingSet):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.moments = problem.moments()
+        self.y_mean, self.yy = self.moments.y_mean[0], self.moments.yy[0]
+
+    def correlations(self, coefs: Array) -> Array:
+        return self.moments.xy[:, 0] - coefs @ self.moments.xx[self.features]
+
+    def _learn(self, slots: np.ndarray) -> tuple[Array, Array]:
+        new = self.features[slots]
+        self.gram.place(slots, self.moments.xx[new].take(self.features, axis=1))
+        return self.moments.xy[new, 0], self.moments.x_mean[new]
+
+
+class FromPasses(WorkingSet):
+    """For tall data, of which not even a few columns may be copied."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        (self.y_mean,), (self.yy,) = problem.target_moments()
+        self.means = problem.fit_intercept * rough_means(problem.data)
+
+    def correlations(self, coefs: Array) -> Array:
+        data = self.problem.data
+        full = np.zeros((len(coefs), data.n_features))
+        full[:, self.features] = coefs
+        intercepts, is_empty = self.y_mean - coefs @ self.x_mean, not coefs.any()
+
+        def of_block(block: Block) -> Array:
+            residuals = block.Y.T - intercepts[:, None] - (0 if is_empty else full @ block.X.T)
+            weighted = residuals if block.weights is None else residuals * block.weights
+            # What rounding left of their sums would be multiplied by X's means.
+            return weighted @ block.X - weighted.sum(axis=1, keepdims=True) * self.means
+
         with np.errstate(all="ignore"):
-            target = self.data.target_columns(centre=self.centre)
-            self.target, self.y_mean = target.dense()[:, 0], target.mean[0]
+            totals = data.map_blocks(of_block, np.add, "checking features")
+            if not np.isfinite(totals.sum() + self.yy):
+                data.refuse_values()
+        return totals / data.total_weight
+
+    def _learn(self, slots: np.ndarray) -> tuple[Array, Array]:
+        order = np.argsort(self.features)  # Memory is read fastest in its own order.
+        data = self.problem.data.with_features(self.features[order])
+        moments, places = replace(self.problem, data=data).moments(), np.argsort(order)
+        self.gram.place(slots, moments.xx[places[slots]][:, places])
+        return moments.xy[places[slots], 0], moments.x_mean[places[slots]]
+
+
+class FromColumns(WorkingSet):
+    """For wide or sparse data: it keeps a copy of its columns."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.data, self.has_gram = problem.data.flattened(), True
+        self.parts: list[tuple[np.ndarray, Columns]] = []
+        """The columns as they were gathered, each with its slots."""
+        with np.errstate(all="ignore"):
+            target = self.data.target_columns(centre=problem.fit_intercept)
+            self.target, self.root, self.y_mean = target.dense()[:, 0], target.root, target.mean[0]
             self.yy = self.target @ self.target
         if not np.isfinite(self.yy):
             self.data.refuse_values()
 
-    def add(self, new: np.ndarray) -> None:
-        if len(new) == 0:
-            return
-        self.features = np.append(self.features, new)
-        if self.moments is not None:
-            xy, x_mean = self.moments.xy[new, 0], self.moments.x_mean[new]
-            self._extend_gram(self.moments.xx[new].take(self.features, axis=1))
-        else:
-            with np.errstate(all="ignore"):
-                part = gather(self.data, new, centre=self.centre)
-                self.parts.append(part)
-                xy, x_mean = part.correlate(self.target), part.mean
-                if self.gram is not None and self._gram_pays():
-                    self._extend_gram(np.hstack([part.cross(each) for each in self.parts]))
-                    variance = self.gram.diagonal()
-                else:
-                    self.gram, self.parts, variance = (
-                        None,
-                        [Columns.joined(self.parts)],
-                        part.variance(),
-                    )
-                if not np.isfinite(variance.sum()):
-                    self.data.refuse_values()
-        self.xy, self.x_mean = np.append(self.xy, xy), np.append(self.x_mean, x_mean)
-
-    def keep(self, kept: np.ndarray) -> None:
-        """Drop the features where the mask is false."""
-        self.features, self.xy, self.x_mean = (
-            a[kept] for a in (self.features, self.xy, self.x_mean)
-        )
-        if self.gram is not None:
-            self.gram = Factored(self.gram.matrix[kept][:, kept])
-        self.parts = [
-            part.take(mask) for part, mask in zip(self.parts, self._split(kept), strict=False)
-        ]
-
     def quadratic(self) -> Quadratic:
-        hessian: Hessian | None = self.gram
-        if hessian is None:
-            (columns,) = self.parts
-            hessian = Implicit(columns) if columns.is_sparse else Root(columns.dense())
+        if self.has_gram:
+            return super().quadratic()
+        slots, parts = zip(*self.parts, strict=True)
+        columns = Columns.joined(parts).take(np.argsort(np.concatenate(slots)))
+        hessian: Hessian = Implicit(columns) if columns.is_sparse else Root(columns.dense())
         return Quadratic(hessian, self.xy, self.yy)
 
     def correlations(self, coefs: Array) -> Array:
-        """Every feature's mean product with the residual of each row of `coefs`."""
-        if self.moments is not None:
-            return self.moments.xy[:, 0] - coefs @ self.moments.xx[self.features]
         residuals = np.tile(self.target, (len(coefs), 1))
-        for part, its_coefs in zip(self.parts, self._split(coefs), strict=False):
-            residuals -= part.combine(its_coefs)
-        root = self.data.root_shares()
-        residuals *= root
-        if self.centre:  # What rounding left of their sums would be multiplied by X's means.
-            residuals -= residuals.sum(axis=1, keepdims=True) * root**2
+        for slots, part in self.parts:
+            residuals -= part.combine(coefs[:, slots])
+        residuals *= self.root
+        if self.problem.fit_intercept:
+            residuals -= residuals.sum(axis=1, keepdims=True) * self.root**2
         return products(self.data, residuals)
 
-    def _gram_pays(self) -> bool:
-        """Whether a product with the Gram matrix costs less than one through the columns."""
+    @np.errstate(all="ignore")
+    def _learn(self, slots: np.ndarray) -> tuple[Array, Array]:
         size = len(self.features)
-        entries = sum(part.matrix.size for part in self.parts)
-        return size <= 2 * FEW_FEATURES or size**2 <= (8 if self.data.is_sparse else 2.5) * entries
-
-    def _extend_gram(self, rows: np.ndarray) -> None:
-        assert self.gram is not None
-        size = len(self.gram.matrix)
-        matrix = np.empty((rows.shape[1],) * 2)
-        matrix[:size, :size], matrix[size:], matrix[:, size:] = self.gram.matrix, rows, rows.T
-        self.gram.matrix = matrix
-
-    def _split(self, values: np.ndarray) -> list[np.ndarray]:
-        return np.split(values, np.cumsum([len(part.mean) for part in self.parts], dtype=int), -1)
+        is_kept = np.ones(size, bool)
+        is_kept[slots] = False
+        for index, (held, part) in enumerate(self.parts):
+            if not is_kept[held].all():
+                self.parts[index] = held[is_kept[held]], part.take(is_kept[held])
+        part = gather(self.data, self.features[slots], centre=self.problem.fit_intercept)
+        if not np.isfinite(part.variance().sum()):
+            self.data.refuse_values()
+        self.parts.append((slots, part))
+        # A Gram matrix pays while a product with it costs less than one through the columns.
+        entries = sum(other.matrix.size for _, other in self.parts)
+        self.has_gram &= size <= SMALL_GRAM or size**2 <= (8 if part.is_sparse else 2.5) * entries
+        if self.has_gram:
+            rows = np.empty((len(slots), size))
+            for held, other in self.parts:
+                rows[:, held] = part.cross(other)
+            self.gram.place(slots, rows)
+        return part.correlate(self.target), part.mean

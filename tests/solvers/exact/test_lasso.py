@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
+from sklearn import linear_model
 
 from benchmarks.harness import alpha_max, lasso_gap, make_data
 from jaxreg import ConvergenceWarning, ElasticNet, Lasso, LinearRegression
@@ -100,3 +101,36 @@ def test_wide_data_never_forms_a_features_by_features_matrix():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * X.nbytes
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_guess_from_a_sample_is_checked_against_all_rows(hidden):
+    X, y = make_data(130_000, 48)
+    X[:, 7] = 0
+    X[1::64, 7] = hidden * 9 * y[1::64]  # A feature that no sampled row has.
+    alpha = alpha_max(X, y) / 100
+    model = Lasso(alpha).fit(X + 100, y)
+    assert (model.coef_[7] != 0) == hidden
+    assert lasso_gap(X, y, model.coef_, alpha) <= 1e-8
+    assert abs(np.mean(y - model.predict(X + 100))) < 1e-9
+    X[5, 40] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at X\[5, 40\]"):
+        model.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "fraction"), [((3000, 400), 0.1), ((3000, 400), 1e-3), ((200, 3000), 1e-3)]
+)
+@pytest.mark.parametrize("correlation", [0.6, 0.99])
+def test_working_sets_reach_the_gap_however_large_they_grow(shape, fraction, correlation):
+    X, y = make_data(*shape, correlation)
+    alpha = fraction * alpha_max(X, y)
+    assert lasso_gap(X, y, Lasso(alpha).fit(X, y).coef_, alpha) <= 1e-8
+
+
+def test_an_elastic_net_may_keep_more_features_than_rows():
+    X, y = make_data(40, 3000)
+    model = ElasticNet(1.0, l1_ratio=0.01).fit(X, y)
+    expected = linear_model.ElasticNet(1.0, l1_ratio=0.01, tol=1e-12, max_iter=10**5).fit(X, y)
+    assert np.count_nonzero(model.coef_) > 1000
+    assert_allclose(model.coef_, expected.coef_, atol=1e-7)

@@ -1,0 +1,103 @@
+"""Sparse X gives the dense fit, and is never made dense as a whole."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+import jaxreg
+from benchmarks.harness import alpha_max, lasso_gap
+from jaxreg import ElasticNet, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
+from tests.data_sets import H, h, weights_for
+from tests.estimators.test_conventions import each_estimator
+
+
+def sparse_problem(n_rows, n_features, density, seed=0):
+    rng = np.random.default_rng(seed)
+    X = scipy.sparse.random_array((n_rows, n_features), density=density, format="csr", rng=rng)
+    y = X @ (rng.normal(size=n_features) * (rng.random(n_features) < 0.2))
+    return X, y + 3 + 0.1 * rng.normal(size=n_rows)
+
+
+def assert_same_fit(model, X, y, *weights):
+    dense = clone(model)
+    dense.fit(X.toarray(), y, *weights)
+    model.fit(X, y, *weights)
+    assert_allclose(model.coef_, dense.coef_, atol=1e-8)
+    assert_allclose(model.predict(X), dense.predict(X.toarray()), atol=1e-8)
+
+
+@pytest.mark.parametrize("solver", ["auto", "bgd", "sgd", "mbgd"])
+def test_the_intercept_is_not_penalised(solver):
+    model = Lasso(0.25, solver=solver, tol=1e-8).fit(scipy.sparse.csr_matrix((H + 1) / 2), h)
+    assert_allclose(np.r_[model.intercept_, model.coef_], [9, 5, -3, 0], atol=1e-3)
+
+
+@each_estimator
+@pytest.mark.parametrize("shape", [(300, 20), (500, 300), (60, 700)])
+def test_every_estimator_equals_its_dense_fit(name, shape):
+    X, y = sparse_problem(*shape, 0.05)
+    X = X.tolil()
+    X[:, 0] = 1e6 + y[:, None] ** 2
+    X[:, 1] = 0.7
+    options = {
+        "Lasso": {"alpha": 0.02},
+        "ElasticNet": {"alpha": 0.02},
+        "LassoCV": {"alphas": 5, "eps": 0.1, "cv": 3},
+        "ElasticNetCV": {"alphas": 5, "eps": 0.1, "cv": 3},
+        "RidgeCV": {"cv": 3},
+    }.get(name, {})
+    model = getattr(jaxreg, name)(standardize=True, **options)
+    assert_same_fit(model, X.tocsc(), y, weights_for(y))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("shape", [(300, 20), (60, 700)])
+def test_repeated_entries_add_up_and_are_left_alone(form, shape):
+    X, y = sparse_problem(*shape, 0.05)
+    X = X.asformat("csc" if form == "csc" else "csr")
+    X = type(X)((X.data.repeat(2), X.indices.repeat(2), 2 * X.indptr), shape).asformat(form)
+    before = X.data.copy()
+    for model in (Lasso(0.005), RidgeCV(), Ridge(fit_intercept=False), LassoCV(alphas=3, eps=0.3)):
+        assert_same_fit(model, X, y)
+    assert_allclose(
+        jaxreg.path(X, y, 0.5, 5).coefs, jaxreg.path(X.toarray(), y, 0.5, 5).coefs, 0, 1e-8
+    )
+    assert_array_equal(X.data, before)
+
+
+def test_polynomial_terms_of_sparse_columns():
+    assert_same_fit(Ridge(degree=2), *sparse_problem(200, 6, 0.3))
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(0.01), ElasticNet(2e-5)], ids=str)
+def test_data_too_large_to_factorise_equals_its_dense_fit(monkeypatch, model):
+    monkeypatch.setattr("jaxreg.solvers.exact.method.DENSE_WORK", 0)
+    X, y = sparse_problem(2000, 700, 0.005)
+    X = scipy.sparse.hstack([X, 3 * X[:, :5]], format="csr")
+    assert_same_fit(model, X, y)
+
+
+def test_a_matrix_of_30_gb_when_dense_fits_in_megabytes():
+    X, y = sparse_problem(40_000, 100_000, 5e-5)
+    alpha = alpha_max(X, y) / 5
+    tracemalloc.start()
+    lasso, ridge = Lasso(alpha).fit(X, y), Ridge().fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    assert lasso_gap(X, y, lasso.coef_, alpha) <= 1e-8
+    assert_allclose((y - ridge.predict(X)) @ X, ridge.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("model", [Lasso(), Ridge(), LassoCV()], ids=str)
+@pytest.mark.parametrize("shape", [(300, 20), (60, 700)])
+def test_a_nan_is_named_with_its_place(model, shape):
+    X, y = sparse_problem(*shape, 0.05)
+    X = X.tolil()
+    X[7, 3] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at X\[7, 3\]"):
+        model.fit(X.tocsc(), y)
