@@ -80,7 +80,7 @@ def check_degree(degree: int, n_columns: int) -> Expansion:
     if degree > 1 and (n_terms := expansion.n_terms(n_columns)) > MAX_TERMS:
         raise ValueError(
             f"degree={degree} on {n_columns} columns makes {n_terms:,} terms, "
-            f"past the limit of {MAX_TERMS:,}"
+            f"past the limit of {MAX_TERMS:,}: each row would need {8 * n_terms // 10**6:,} MB"
         )
     return expansion
 

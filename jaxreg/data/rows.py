@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import jax
@@ -11,6 +11,8 @@ import numpy as np
 from jax import lax
 
 from jaxreg._arrays import Array, PyTree, tracing
+from jaxreg._checks import is_sparse
+from jaxreg.data.compressed import Compressed, Entries
 from jaxreg.data.dataset import DEVICE_BLOCK, Dataset
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Batch
@@ -51,10 +53,15 @@ class Borrowed:
         return len(self.edges) // 2
 
     def __getitem__(self, index: Array) -> Array:
-        inner = jax.vmap(lambda row: self.run(row, 1)[0])(index)
+        def inner() -> Array:
+            return jax.vmap(lambda row: self.run(row, 1)[0])(index)
+
+        def with_edges() -> Array:
+            return jnp.where((early | late)[:, None], self.edges[in_edges], inner())
+
         early, late = index < self.margin, index >= self.shape[0] - self.margin
         in_edges = jnp.where(late, index - self.shape[0] + len(self.edges), index * early)
-        return jnp.where((early | late)[:, None], self.edges[in_edges], inner)
+        return lax.cond(jnp.any(early | late), with_edges, inner)
 
     def run(self, start: Array, length: int) -> Array:
         """Consecutive rows, all of them between the edges."""
@@ -71,26 +78,38 @@ class Borrowed:
 class Rows:
     """The rows of one target on the device. Each batch is expanded and centred as it is read."""
 
-    X: Array | Borrowed
+    X: Array | Borrowed | Compressed
     y: Array
     weights: Array | None
     expansion: Expansion
     centre: Array | None
     block_rows: int = field(metadata={"static": True})
+    sparse: bool = field(metadata={"static": True})
+    """Whether batches hold `Entries` in place of a matrix."""
 
     @classmethod
-    def of(cls, data: Dataset, centre: Array | None) -> "Rows":
+    def of(cls, data: Dataset, centre: Array | None, *, dense: bool = False) -> "Rows":
+        """`dense` makes each batch a matrix, even if X is sparse."""
         X = data.X if data.rows is None else data.X[data.index()]
         on_host = not tracing() and not data.on_accelerator
-        if on_host and X.nbytes >= WORTH_BORROWING and len(X) > 4 * ALIGNMENT:
+        if is_sparse(X):
+            X = Compressed.of(X)
+        elif on_host and X.nbytes >= WORTH_BORROWING and len(X) > 4 * ALIGNMENT:
             X = Borrowed.of(np.ascontiguousarray(X, X.dtype.newbyteorder("=")))
         elif isinstance(X, np.ndarray):
             X = np.asarray(X, float)
         block_rows = max(8, (CACHED_BLOCK if on_host else DEVICE_BLOCK) // data.n_features)
-        return jax.device_put(cls(X, *data.target_rows(), data.expansion, centre, block_rows))
+        y, weights = data.target_rows()
+        sparse = data.is_sparse and not dense
+        return jax.device_put(cls(X, y, weights, data.expansion, centre, block_rows, sparse))
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def places_a_row(self) -> int:
+        """How often each row of a batch stands in it."""
+        return 1
 
     def take(self, index: Array) -> Batch:
         return self._batch(self.X[index], lambda column: column[index])
@@ -110,10 +129,13 @@ class Rows:
             batch = self._block(margin + block * self.block_rows)
             return jax.tree.map(jnp.add, total, share(batch))
 
+        if self.sparse:
+            whole = of_batch(self._batch(self.X.whole, lambda column: column))
+            return jax.tree.map(lambda term: term / n_parts, whole)
         margin = self.X.margin if isinstance(self.X, Borrowed) else 0
         n_blocks = (len(self) - 2 * margin - 1) // self.block_rows
         stop = margin + n_blocks * self.block_rows
-        if margin:
+        if isinstance(self.X, Borrowed | Compressed):
             rest = share(self.take(np.r_[:margin, stop : len(self)]))
         else:
             rest = share(self._batch(self.X[stop:], lambda column: column[stop:]))
@@ -131,10 +153,19 @@ class Rows:
         `notes` holds a number for each row. A step gets those of its batch, and returns new ones.
         """
 
+        def read(index: Array) -> tuple[Batch, Array | None]:
+            return self.take(index), None if notes is None else notes[index]
+
         def over_batches(carry: PyTree, index: Array) -> tuple[PyTree, Array | None]:
-            rows = self.take(index.ravel()), None if notes is None else notes[index.ravel()]
+            if self.sparse:
+                return lax.scan(lambda at, batch: step(at, *read(batch)), carry, index)
+            rows = read(index.ravel())
+            if index.shape[1] == 1:  # An axis of length 1 would make XLA transpose the gather.
+                return lax.scan(
+                    lambda at, row: step(at, *jax.tree.map(_as_batch, row)), carry, rows
+                )
             batches = jax.tree.map(lambda part: part.reshape(index.shape + part.shape[1:]), rows)
-            return lax.scan(lambda carry, batch: step(carry, *batch), carry, batches)
+            return lax.scan(lambda at, batch: step(at, *batch), carry, batches)
 
         width = self.expansion.n_terms(self.X.shape[1])
         a_gather = 1 if batch_size >= 64 else max(1, GATHER // (width * batch_size))
@@ -153,12 +184,23 @@ class Rows:
 
     def _block(self, start: Array) -> Batch:
         def cut(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, start, self.block_rows)
+            return lax.dynamic_slice_in_dim(
+                array, start, self.block_rows, allow_negative_indices=False
+            )
 
+        if isinstance(self.X, Compressed):
+            return self.take(start + jnp.arange(self.block_rows))
         X = self.X.run(start, self.block_rows) if isinstance(self.X, Borrowed) else cut(self.X)
         return self._batch(X, cut)
 
     def _batch(self, X: Array, pick: Callable[[Array], Array]) -> Batch:
-        X = self.expansion(X.astype(self.y.dtype))
-        X = X if self.centre is None else X - self.centre[None]
+        if self.sparse:
+            X = replace(X, centre=self.centre)
+        else:
+            X = self.expansion(X.dense() if isinstance(X, Entries) else X.astype(self.y.dtype))
+            X = X if self.centre is None else X - self.centre[None]
         return Batch(X, pick(self.y), None if self.weights is None else pick(self.weights))
+
+
+def _as_batch(row: Array) -> Array:
+    return row[None]

@@ -1,5 +1,7 @@
 """The group lasso, written as any user's penalty is."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,39 +27,44 @@ def group_lasso(alpha: Array, groups: Array) -> Custom:
     names, labels = np.unique(given.tolist(), return_inverse=True)
     if (shape := jnp.shape(alpha)) not in ((), names.shape):
         raise ValueError(f"alpha must be a number, or one for each of {len(names)} groups: {shape}")
+    functions = partial(group_value, labels=labels), partial(group_prox, labels=labels)
+    return custom(*functions, args=(alpha,), step_per_feature=True)
 
-    def sums(values: Array) -> Array:
-        if len(values) != len(labels):
-            raise ValueError(f"groups has {len(labels)} labels for {len(values)} features")
-        return jax.ops.segment_sum(values, labels, len(names))
 
-    def norms(values: Array) -> Array:
-        squares = sums(values**2)
-        # The inner `where` keeps the root's infinite slope at zero out of every derivative.
-        return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+def group_value(coef: Array, alpha: Array, labels: np.ndarray) -> Array:
+    if len(coef) != len(labels):
+        raise ValueError(f"groups has {len(labels)} labels for {len(coef)} features")
+    return (alpha * _norms(coef, labels)).sum()
 
-    def value(coef: Array, alpha: Array) -> Array:
-        return (alpha * norms(coef)).sum()
 
-    def prox(coef: Array, step: Array, alpha: Array) -> Array:
-        """Each entry shrinks by t / (t + cut), where t is its group's norm after shrinking."""
-        cut = step * jnp.broadcast_to(alpha, names.shape)[labels]
+def group_prox(coef: Array, step: Array, alpha: Array, labels: np.ndarray) -> Array:
+    """Each entry shrinks by t / (t + cut), where t is its group's norm after shrinking."""
+    n_groups = labels.max() + 1
+    cut = step * jnp.broadcast_to(alpha, (n_groups,))[labels]
 
-        def newton(t: Array, coef: Array, cut: Array) -> Array:
-            # 1 / ‖coef / (t + cut)‖ = 1 is concave in t, so steps from below never overshoot.
-            inverse = ratio(1, t[labels] + cut)
-            size = norms(coef * inverse)
-            return t + ratio((size - 1) * size**2, sums(coef**2 * inverse**3))
+    def newton(t: Array, coef: Array, cut: Array) -> Array:
+        # 1 / ‖coef / (t + cut)‖ = 1 is concave in t, so steps from below never overshoot.
+        inverse = ratio(1, t[labels] + cut)
+        size, slope = _norms(coef * inverse, labels), _sums(coef**2 * inverse**3, labels)
+        return t + ratio((size - 1) * size**2, slope)
 
-        fixed = lax.stop_gradient((coef, cut))
-        low = jax.ops.segment_max(jnp.abs(fixed[0]) - fixed[1], labels, len(names)).clip(0)
-        t = lax.while_loop(
-            lambda pair: jnp.any(pair[1] > pair[0] * (1 + epsilon(low) ** 0.5)),
-            lambda pair: (pair[1], jnp.maximum(pair[1], newton(pair[1], *fixed))),
-            (jnp.full_like(low, -1), low),
-        )[1]
-        # One more step, from the root, carries the exact derivative.
-        t = jnp.where(t > 0, newton(t, coef, cut), 0)[labels]
-        return coef * ratio(t, t + cut, 1)
+    fixed = lax.stop_gradient((coef, cut))
+    low = jax.ops.segment_max(jnp.abs(fixed[0]) - fixed[1], labels, n_groups).clip(0)
+    t = lax.while_loop(
+        lambda pair: jnp.any(pair[1] > pair[0] * (1 + epsilon(low) ** 0.5)),
+        lambda pair: (pair[1], jnp.maximum(pair[1], newton(pair[1], *fixed))),
+        (jnp.full_like(low, -1), low),
+    )[1]
+    # Two more steps, from the root, carry its first three derivatives exactly.
+    t = lax.fori_loop(0, 2, lambda _, t: jnp.where(t > 0, newton(t, coef, cut), 0), t)[labels]
+    return coef * ratio(t, t + cut, 1)
 
-    return custom(value, prox, args=(alpha,), step_per_feature=True)
+
+def _sums(values: Array, labels: np.ndarray) -> Array:
+    return jax.ops.segment_sum(values, labels, labels.max() + 1)
+
+
+def _norms(values: Array, labels: np.ndarray) -> Array:
+    squares = _sums(values**2, labels)
+    # The inner `where` keeps the root's infinite slope at zero out of every derivative.
+    return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)

@@ -91,11 +91,11 @@ class AnnealedRate(Rule):
         rows = task.all_rows
         sample = rows.take(jnp.arange(0, len(rows), -(-len(rows) // 512)))
         squares = self.curvature * self.metric.coef
-        scaled = sample.X * ((squares > 0) * jnp.sqrt(jnp.where(squares > 0, squares, 1)))[None]
+        root = (squares > 0) * jnp.sqrt(jnp.where(squares > 0, squares, 1))
         of_all = largest_eigenvalue(
-            lambda v: sample.shares(scaled @ v) @ scaled, scaled[0], steps=6
+            lambda v: root * (sample.shares(sample.X @ (root * v)) @ sample.X), root, steps=6
         )
-        of_one_row = scaled.shape[1] + 1
+        of_one_row = len(root) + 1
         stable = 1 / (jnp.maximum(of_all, 1) + 2 * of_one_row / self.batch_size)
         # On many rows a far smaller rate still crosses the distance in a pass, with less noise.
         return _Annealed(jnp.minimum(stable, 20 * self.batch_size / len(rows)), point.objective)
@@ -105,7 +105,8 @@ class AnnealedRate(Rule):
     ) -> tuple[Params, PyTree]:
         assert batch is not None
         # A short last batch is noisier, so each of its rows counts no more than any other.
-        rate = memory.rate * (len(batch.y) / self.batch_size)
+        places = self.batch_size * (1 if task.rows is None else task.rows.places_a_row)
+        rate = memory.rate * (len(batch.y) / places)
         rates = Params(rate * self.metric.coef, rate * self.metric.intercept)
         return descend(task, params, gradient, rates), memory
 

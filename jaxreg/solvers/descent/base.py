@@ -7,11 +7,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 import jax
+import numpy as np
 
 from jaxreg._arrays import Array, namespace, ratio, tracing
 from jaxreg._checks import check_choice, check_count, check_flag, check_range
 from jaxreg._progress import progress
-from jaxreg.data.rows import Borrowed, Rows
+from jaxreg.data.rows import Borrowed
+from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.losses import constant_curvature
 from jaxreg.model import Params
 from jaxreg.penalties import Custom
@@ -19,12 +21,12 @@ from jaxreg.solvers.descent import passes, setup
 from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
 from jaxreg.solvers.descent.certificate import Baseline, BoundedGap, EstimatedGap
 from jaxreg.solvers.descent.rules import GivenRate, Optimizer, Rule
-from jaxreg.solvers.descent.task import Task
-from jaxreg.solvers.descent.variance import Slopes
+from jaxreg.solvers.descent.task import Point, Task
+from jaxreg.solvers.descent.variance import RememberedSlopes, Slopes
 from jaxreg.solvers.loop import run
 from jaxreg.solvers.pinned import pin
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
-from jaxreg.solvers.solution import History, Solution, stack
+from jaxreg.solvers.solution import History, Solution, Status, stack
 
 WORTH_THREADS = 2**23
 """Numbers in X."""
@@ -91,15 +93,15 @@ class Descent(Solver):
 
     def uses_moments(self, problem: Problem) -> bool:
         """Whether sums over all rows come from the moments."""
-        data = problem.data
-        if not constant_curvature(problem.loss) or callable(self.gradient) or not data.is_tall:
+        if not constant_curvature(problem.loss) or callable(self.gradient):
             return False
-        return self.tol is not None or self.max_iter > 2 + data.n_features / FEATURES_A_READ
+        pays = self.tol is not None or self.max_iter > 2 + problem.data.n_features / FEATURES_A_READ
+        return pays and setup.has_small_moments(problem)
 
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         data, problem = problem.data, setup.with_pinned_functions(problem)
         on_moments = self.uses_moments(problem)
-        if on_moments or (self.tol is not None and data.is_tall):
+        if on_moments or (self.tol is not None and setup.has_small_moments(problem)):
             data.moments()
         elif self.is_adaptive or self.tol is not None:
             data.marginals()
@@ -114,15 +116,47 @@ class Descent(Solver):
 
     def _solve_target(self, problem: Problem, init: Params | None, on_moments: bool) -> Solution:
         data = problem.data
-        batch_size = self.rows_a_step(data.n_rows)
         # Only what is needed is computed, since each of these may cost a pass.
         baseline = Baseline.of(problem) if self.is_adaptive or self.tol is not None else None
         centre = problem.marginals().x_mean if self.is_adaptive else None
-        moments = None
+        task = setup.in_precision(self._task(problem, centre, on_moments), data.Y.dtype)
+        work = data.n_features**2 if task.rows is None else data.size
+        threaded = (
+            not on_moments and isinstance(task.all_rows.X, Borrowed) and work >= WORTH_THREADS
+        )
+
+        def evaluate(params: Params) -> Point:
+            params = setup.in_precision(params, data.Y.dtype)
+            return task.evaluate_in_threads(params) if threaded else task.evaluate(params)
+
+        best_constant = baseline.intercept if baseline else 0.0
+        start = evaluate(setup.starting_point(problem, init, centre, best_constant))
+        plan = setup.in_precision(self._plan(problem, baseline, centre, evaluate), data.Y.dtype)
+        state = passes.begin(task, plan, start)
+        if not tracing() and state.status == Status.DIVERGED:
+            raise ValueError(
+                "the loss and the penalty must have finite values and gradients where the descent "
+                "starts: check your own functions there, rescale the data, or pass another init"
+            )
+        advance = passes.advance_in_threads if threaded else passes.advance
+        advance = functools.partial(advance, task, plan)
+        state, history = run(advance, state, self.max_iter, work, self.tol is not None)
+        state = state if tracing() else jax.device_get(state)
+        recorded = history.params and setup.uncentred(history.params, centre)
+        params, name = setup.uncentred(state.answer, centre), type(self).__name__.lower()
+        history = History(history.objective, recorded)
+        return Solution(params, state.status, state.n_iter, state.gap, name, history)
+
+    def _task(self, problem: Problem, centre: Array | None, on_moments: bool) -> Task:
+        rows = moments = None
         if on_moments:
             moments = problem.moments()._replace(x_mean=setup.mean_left(problem, centre))
+        if not on_moments or self.rows_a_step(problem.data.n_rows):
+            is_own = callable(self.gradient)
+            whole = is_own or isinstance(self.slopes, RememberedSlopes)
+            rows = rows_where_they_lie(problem.data, centre, dense=is_own, whole_batches=whole)
         task = Task(
-            None if on_moments and batch_size is None else Rows.of(data, centre),
+            rows,
             moments,
             problem.loss,
             problem.penalty,
@@ -136,55 +170,44 @@ class Descent(Solver):
             raise ValueError("bounds cannot be added to a penalty's own prox: apply them inside it")
         if task.own_prox and self.optimizer is not None:
             raise ValueError("optimizer cannot take a penalty's own prox: leave optimizer out")
-        plan = self._plan(problem, baseline, centre)
-        start = setup.starting_point(problem, init, centre, baseline.intercept if baseline else 0.0)
-        task, plan, start = setup.in_precision((task, plan, start), data.Y.dtype)
-
-        work = data.n_features * (data.n_features if task.rows is None else data.n_rows)
-        threaded = (
-            not on_moments and isinstance(task.all_rows.X, Borrowed) and work >= WORTH_THREADS
-        )
-        evaluate = task.evaluate_in_threads if threaded else task.evaluate
-        advance = functools.partial(
-            passes.advance_in_threads if threaded else passes.advance, task, plan
-        )
-        state = passes.begin(task, plan, evaluate(start))
-        state, history = run(advance, state, self.max_iter, work, self.tol is not None)
-        state = state if tracing() else jax.device_get(state)
-        recorded = history.params and setup.uncentred(history.params, centre)
-        history = History(history.objective, recorded)
-        name = type(self).__name__.lower()
-        params = setup.uncentred(state.answer, centre)
-        return Solution(params, state.status, state.n_iter, state.gap, name, history)
+        return task
 
     def _plan(
-        self, problem: Problem, baseline: Baseline | None, centre: Array | None
+        self,
+        problem: Problem,
+        baseline: Baseline | None,
+        centre: Array | None,
+        evaluate: Callable[[Params], Point],
     ) -> passes.Plan:
         y, weights = problem.data.target_rows()
         xp = namespace()
-        at_zero = xp.average(xp.asarray(problem.loss(xp.zeros_like(y), y)), weights=weights)
+        with np.errstate(all="ignore"):
+            on = namespace(y)  # Rows on a device stay there.
+            at_zero = on.average(on.asarray(problem.loss(on.zeros_like(y), y)), weights=weights)
+        at_zero = xp.where(xp.isfinite(at_zero), at_zero, 0)  # A loss need not be defined at zero.
         certificate: BoundedGap | EstimatedGap | None = None
-        unit = 0.0
+        unit, tol = 0.0, None
         if self.tol is not None and baseline is not None:
+            tol = xp.asarray(self.tol_for(problem.data), y.dtype)
             # A constant y leaves no unit, yet a descent from zero still has to reach it.
             unit = xp.where(baseline.loss > 0, baseline.loss, xp.where(at_zero > 0, at_zero, 1))
-            x_mean = setup.mean_left(problem, centre)
             if constant_curvature(problem.loss) and not isinstance(problem.penalty, Custom):
-                certificate = BoundedGap.of(problem, x_mean)
+                certificate = BoundedGap.of(
+                    problem, tol, lambda params: evaluate(setup.centred(params, centre)).objective
+                )
             else:
-                l2 = setup.penalty_curvature(problem)
-                certificate = EstimatedGap.of(problem, x_mean, baseline.curvature, l2)
+                certificate = EstimatedGap.of(problem, centre, baseline.curvature)
         return passes.Plan(
             self._rule(problem, baseline),
             self.slopes,
             certificate,
             unit,
             at_zero,
-            self.tol_for(problem.data),
-            self.max_iter,
+            tol,
+            int(self.max_iter),
             self.order_seed(),
             self.rows_a_step(problem.data.n_rows),
-            self.record_params,
+            bool(self.record_params),
         )
 
     def _rule(self, problem: Problem, baseline: Baseline | None) -> Rule:
@@ -193,7 +216,7 @@ class Descent(Solver):
         if callable(self.learning_rate):
             return GivenRate(None, pin(self.learning_rate, operator.call, 0))
         if not self.is_adaptive or baseline is None:
-            return GivenRate(1.0 * namespace().asarray(self.learning_rate), None)
+            return GivenRate(namespace().asarray(self.learning_rate, float), None)
         of_loss = baseline.curvature * problem.marginals().variance
         steps = problem.penalty.steps(ratio(1, of_loss + setup.penalty_curvature(problem)))
         metric = Params(steps, 1 / baseline.curvature)

@@ -1,5 +1,6 @@
 """How far an iterate is from the optimum, over the objective of the best constant."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from jax import lax
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
 from jaxreg.losses import Loss, constant_curvature
+from jaxreg.model import Params
+from jaxreg.solvers.descent import setup
 from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.exact.method import Exact
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.quadratic import Gram, Root
 
 
 class Baseline(NamedTuple):
@@ -66,33 +68,19 @@ class BoundedGap:
     The reference point only measures the iterates, and never moves them.
     """
 
-    hessian: Gram | Root
-    x_mean: Array
-    y_mean: Array
-    reference: Array
-    correlation: Array
-    """Of the residual at the reference point."""
+    reference_objective: Array
     reference_gap: Array
 
     @classmethod
-    def of(cls, problem: Problem, x_mean: Array) -> "BoundedGap":
-        quadratic = problem.quadratic()
-        exact = Exact(tol=16 * epsilon(quadratic.xy)).solve(problem)
-        coef = exact.params.coef[0]
-        correlation = quadratic.residual(coef).correlation
-        assert exact.gap is not None
-        y_mean = problem.marginals().y_mean[0]
-        return cls(quadratic.hessian, x_mean, y_mean, coef, correlation, exact.gap[0])
+    def of(cls, problem: Problem, tol: Array, value: Callable[[Params], Array]) -> "BoundedGap":
+        """`value` is the objective as the descent computes it."""
+        strict = namespace().maximum(tol / 1000, 16 * epsilon(problem.data.Y))
+        exact = Exact(tol=strict).solve(problem).only_target()
+        return cls(value(exact.params), exact.gap)
 
     def __call__(self, task: Task, point: Point, unit: Array) -> Array:
-        coef, away = point.params.coef, point.params.coef - self.reference
-        offset = point.params.intercept + self.x_mean @ coef - self.y_mean
-        # Differences are taken term by term, so that a tiny excess keeps its digits.
-        of_loss = away @ (self.hessian.times(away) / 2 - self.correlation) + offset**2 / 2
-        of_l1 = task.terms.l1 @ (jnp.abs(coef) - jnp.abs(self.reference))
-        of_l2 = (task.terms.l2 * away) @ (coef + self.reference) / 2
-        excess = constant_curvature(task.loss) * of_loss + of_l1 + of_l2
-        return ratio(jnp.maximum(excess, 0), unit) + self.reference_gap
+        excess = jnp.maximum(point.objective - self.reference_objective, 0)
+        return ratio(excess, unit) + self.reference_gap
 
 
 @jax.tree_util.register_dataclass
@@ -111,10 +99,10 @@ class EstimatedGap:
     curvature: Array
 
     @classmethod
-    def of(cls, problem: Problem, x_mean: Array, curvature: Array, l2: Array) -> "EstimatedGap":
-        """`l2` is the penalty's curvature along each feature."""
-        xp = namespace()
-        if not problem.data.is_tall:
+    def of(cls, problem: Problem, centre: Array | None, curvature: Array) -> "EstimatedGap":
+        xp, x_mean = namespace(), setup.mean_left(problem, centre)
+        l2 = setup.penalty_curvature(problem)
+        if not setup.has_small_moments(problem):
             inverse = ratio(1, curvature * problem.marginals().variance + l2)
             return cls(inverse, problem.penalty.steps(inverse), x_mean, curvature)
         hessian = curvature * problem.moments().xx + xp.diag(l2)

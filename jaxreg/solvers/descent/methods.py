@@ -56,7 +56,7 @@ class _Stochastic(Descent):
     def order_seed(self) -> Array | None:
         if not self.shuffle:
             return None
-        return self.seed if is_traced(self.seed) else np.uint32(int(self.seed) % (2**32 - 5))
+        return self.seed if is_traced(self.seed) else np.uint32(int(self.seed) % 2**32)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ def begin(task: Task, plan: Plan, point: Point) -> State:
     gap, status = _gap(task, plan, point), jnp.full((), RUNNING, int)
     if gap is not None:
         status = judge(gap, plan.tol, status)
-    zero = jnp.zeros((), int)
+    zero, slope = jnp.zeros((), int), task.with_penalty(point.params, point.true_gradient)
+    can_start = jnp.isfinite(point.objective) & jnp.isfinite(jnp.append(*slope)).all()
     return State(
         current=point,
         memory=plan.rule.start(task, point),
@@ -80,7 +81,7 @@ def begin(task: Task, plan: Plan, point: Point) -> State:
         record=jnp.full(2, jnp.inf, point.objective.dtype),
         idle=zero,
         n_iter=zero,
-        status=jnp.where(jnp.isfinite(point.objective), status, int(Status.DIVERGED)),
+        status=jnp.where(can_start, status, int(Status.DIVERGED)),
     )
 
 
@@ -155,23 +156,24 @@ def _conclude(
 ) -> State:
     """Count the pass, take its point as the answer if it qualifies, and decide whether to stop."""
     point, memory = plan.rule.review(task, state.current, reached, memory)
-    gap, n_iter = _gap(task, plan, point), state.n_iter + 1
+    gap, n_iter = _gap(task, plan, reached), state.n_iter + 1
     is_last = n_iter >= plan.max_iter
     status = jnp.where(is_last, int(Status.COMPLETED if gap is None else Status.MAX_ITER), RUNNING)
     if plan.rule.adaptive:
-        table = select(point.objective == reached.objective, table, state.table)
-        keep = no_worse(point.objective, state.objective)
+        accepted = point.objective == reached.objective
+        table = select(accepted, table, state.table)
+        keep = no_worse(reached.objective, state.objective)
         if gap is not None:
-            keep |= gap <= plan.tol
-            state = _watch_progress(state, point.objective, gap)
+            keep |= (gap <= plan.tol) & accepted
+            state = _watch_progress(state, reached.objective, gap)
             status = jnp.where(state.idle >= IDLE_PASSES, int(Status.STALLED), status)
     else:
-        keep = jnp.isfinite(point.objective) & jnp.isfinite(jnp.append(*point.params)).all()
+        keep = jnp.isfinite(reached.objective) & jnp.isfinite(jnp.append(*reached.params)).all()
         limit = jnp.where(is_last, TOO_HIGH, HOPELESS) * state.height
-        tame = keep & ((point.objective <= limit) | (state.height == 0))
+        tame = keep & ((reached.objective <= limit) | (state.height == 0))
         status = jnp.where(tame, status, int(Status.DIVERGED))
     answer, objective, gap = select(
-        keep, (point.params, point.objective, gap), (state.answer, state.objective, state.gap)
+        keep, (reached.params, reached.objective, gap), (state.answer, state.objective, state.gap)
     )
     return state._replace(
         current=_carried(plan, point),

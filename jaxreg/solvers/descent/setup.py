@@ -72,6 +72,10 @@ def _hessian_diagonal(penalty: Penalty, zeros: Array) -> Array:
     return jnp.where(jnp.isfinite(diagonal) & (diagonal > 0), diagonal, 0)
 
 
+def has_small_moments(problem: Problem) -> bool:
+    return problem.data.is_tall and problem.data.suits_moments
+
+
 def mean_left(problem: Problem, centre: Array | None) -> Array:
     """The mean of the columns that the descent sees."""
     return problem.marginals().x_mean * (centre is None)
@@ -92,7 +96,12 @@ def starting_point(
         return Params(coef, 0.0)
     if centre is None:
         return Params(coef, 0.0 if init is None else init.intercept)
-    return Params(coef, best_constant if init is None else init.intercept + centre @ init.coef)
+    return Params(coef, best_constant if init is None else centred(init, centre).intercept)
+
+
+def centred(params: Params, centre: Array | None) -> Params:
+    """The same model for rows less `centre`."""
+    return params if centre is None else uncentred(params, -centre)
 
 
 def uncentred(params: Params, centre: Array | None) -> Params:

@@ -1,23 +1,25 @@
 """The largest learning rate at which the textbook update on a squared loss stays stable."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._arrays import Array
 from jaxreg.data.dataset import Block
-from jaxreg.solvers.descent.setup import penalty_curvature
+from jaxreg.solvers.descent.setup import has_small_moments, penalty_curvature
+from jaxreg.solvers.exact.hessians import Implicit
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import largest_eigenvalue
 
 
 def largest_stable_rate(problem: Problem, batch_size: int | None) -> float:
     """Two over the largest curvature. It is exact for all rows at once, and safe for batches."""
-    hessian, l2, data = problem.quadratic().hessian, penalty_curvature(problem), problem.data
+    l2, data = penalty_curvature(problem), problem.data
+    stays_sparse = data.is_sparse and not has_small_moments(problem)
+    hessian = Implicit(problem.columns()[0]) if stays_sparse else problem.quadratic().hessian
     mean = np.append(problem.marginals().x_mean, float(problem.fit_intercept))
 
     def times(vector: Array) -> Array:
         of_coef = hessian.times(vector[:-1]) + l2 * vector[:-1]
-        return jnp.append(of_coef, 0) + (vector @ mean) * mean
+        return np.append(of_coef, 0) + (vector @ mean) * mean
 
     curvature = float(largest_eigenvalue(times, mean, steps=200))
     if batch_size is None or batch_size == data.n_rows:

@@ -33,7 +33,7 @@ class Point(NamedTuple):
     """Of the mean loss, by autodiff: a wrong derivation must not vouch for itself."""
 
 
-_Sums: TypeAlias = tuple[Array, Params, Params]
+_Sums: TypeAlias = tuple[Array, Params, Params | None]
 
 
 @jax.tree_util.register_dataclass
@@ -124,12 +124,12 @@ class Task:
 
 @functools.partial(jax.jit, static_argnames="n_parts")
 def _sums(task: Task, params: Params, part: Array | None = None, n_parts: int = 1) -> _Sums:
-    """The mean loss and its two gradients, or one part's share of them."""
+    """The mean loss, its gradient by autodiff, and by any other method: or one part's share."""
 
     def on(batch: Batch | None) -> _Sums:
         value, true_gradient = jax.value_and_grad(task.mean_loss)(params, batch)
-        is_autodiff = task.gradient == "autodiff"
-        return value, true_gradient if is_autodiff else task.slope(params, batch), true_gradient
+        chosen = None if task.gradient == "autodiff" else task.slope(params, batch)
+        return value, true_gradient, chosen
 
     if task.moments is not None:
         return on(None)
@@ -138,8 +138,8 @@ def _sums(task: Task, params: Params, part: Array | None = None, n_parts: int = 
 
 @jax.jit
 def _point(task: Task, params: Params, parts: list[_Sums]) -> Point:
-    value, gradient, true_gradient = jax.tree.map(lambda *terms: sum(terms), *parts)
-    return Point(params, value + task.penalty(params.coef), gradient, true_gradient)
+    value, true_gradient, chosen = jax.tree.map(lambda *terms: sum(terms), *parts)
+    return Point(params, value + task.penalty(params.coef), chosen or true_gradient, true_gradient)
 
 
 def own_gradient(function: Any, params: Params, batch: Batch) -> Params:
