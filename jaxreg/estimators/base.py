@@ -18,7 +18,7 @@ from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
 from jaxreg.estimators.failure import report, report_lost_digits
 from jaxreg.estimators.prediction import predict
-from jaxreg.estimators.streams.surrogate import Surrogate
+from jaxreg.estimators.streams.surrogate import Surrogate, for_solver
 from jaxreg.losses import Loss, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
@@ -172,6 +172,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
         solver = self._solver(problem.loss, problem.penalty)
         if np.ndim(alpha) == 0:
             problem = problem.scaled(alpha)
+            if (data := for_solver(problem.data, solver)) is not problem.data:
+                problem = replace(problem, data=data)
             solution = solver.solve(problem, init)
             report(solver, problem, solution)
             if solution.solver == "qr" and isinstance(problem.data, Surrogate):

@@ -17,7 +17,7 @@ from jaxreg.estimators.base import LinearModel
 from jaxreg.estimators.failure import report
 from jaxreg.estimators.streaming import Streaming
 from jaxreg.estimators.streams.summary import RowSummary, merged
-from jaxreg.estimators.streams.surrogate import Surrogate
+from jaxreg.estimators.streams.surrogate import Surrogate, for_solver
 from jaxreg.estimators.streams.tally import Tally, check_moments_suffice, folds_of
 from jaxreg.losses import half_squared_error
 from jaxreg.model import Params
@@ -105,7 +105,9 @@ class AlphaSearch(Streaming):
         return Tally.empty(data, n_cells)
 
     def _fit_summaries(self, cells: Sequence[RowSummary]) -> Solution:
-        return self._search(Surrogate.of(merged(cells)), lambda: folds_of(cells))
+        solver = self._solver()
+        folds = (Fold(for_solver(train, solver), test) for train, test in folds_of(cells))
+        return self._search(Surrogate.of(merged(cells)), lambda: folds)
 
     def _folds(self, data: Dataset, groups: Array | None) -> Iterable[Fold]:
         if self.cv is None or isinstance(self.cv, numbers.Integral):

@@ -78,8 +78,7 @@ class Streaming(LinearModel):
 
             def read(position: int, parts: Any) -> _Chunk | None:
                 nonlocal has_columns
-                with full_precision(), _blaming(position):
-                    chunk = self._read_chunk(not has_columns, *_unpacked(parts))
+                chunk = self._read_at(position, parts, not has_columns)
                 has_columns |= chunk is not None
                 return chunk
 
@@ -171,6 +170,10 @@ class Streaming(LinearModel):
         """Whether a stream may start from `coef_`, with no memory of the rows behind it."""
         return False
 
+    def _read_at(self, position: int, parts: Any, is_first: bool) -> _Chunk | None:
+        with full_precision(), _blaming(position):
+            return self._read_chunk(is_first, *_unpacked(parts))
+
     def _read_chunk(
         self, is_first: bool, X: Any, y: Any, sample_weight: Any = None
     ) -> _Chunk | None:
@@ -205,9 +208,11 @@ class Streaming(LinearModel):
         if not chunk.has_weight:
             data.check_values()
         elif isinstance(state, Tally):
-            state = state.plus(data, stream.n_rows)
+            with np.errstate(all="ignore"):  # What overflows is found in the totals.
+                state = state.plus(data, stream.n_rows)
         elif isinstance(state, Progress):
-            state = self._descend(state, data, stream.n_rows)
+            with np.errstate(all="ignore"):
+                state = self._descend(state, data, stream.n_rows)
         is_float32 = stream.is_float32 and data.X.dtype == np.float32
         return stream._replace(
             learned=state, n_rows=stream.n_rows + data.n_rows, is_float32=is_float32

@@ -50,8 +50,7 @@ class Checkpoint:
         self.mark = self.saved = Mark({})
         if path is None:
             return
-        options = {"the estimator": type(estimator).__name__}
-        options |= {name: _describe(value) for name, value in estimator.get_params(False).items()}
+        options = describe_options(estimator)
         self.mark = self.saved = Mark(options)
         if os.path.exists(path):
             self.mark = self.saved = archive.read(path, KIND, (Mark, *STATE_TYPES))
@@ -103,6 +102,11 @@ class Checkpoint:
             f"the checkpoint {self.path} belongs to a different fit: {cause}. "
             "Remove it, or name another file"
         )
+
+
+def describe_options(estimator: Any) -> dict[str, str]:
+    options = {name: _describe(value) for name, value in estimator.get_params(False).items()}
+    return {"the estimator": type(estimator).__name__} | options
 
 
 def checksum(data: Dataset | None) -> int:

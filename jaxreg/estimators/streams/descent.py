@@ -44,6 +44,8 @@ class Progress(NamedTuple):
         own = data.marginals()
         own = own._replace(xx=own.variance)
         seen = own if self.seen is None else self.seen.merge(own)
+        if not np.isfinite(seen.xx.sum() + seen.yy.sum()):
+            data.refuse_values()
         order = np.arange(data.n_rows)
         if self.seed is not None:
             np.random.default_rng([self.seed, self.n_chunks]).shuffle(order)

@@ -12,6 +12,8 @@ from jaxreg.data.dataset import Block, Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
 from jaxreg.estimators.streams.summary import RowSummary
+from jaxreg.solvers.descent.base import Descent
+from jaxreg.solvers.problem import Solver
 
 Result = TypeVar("Result")
 
@@ -92,6 +94,11 @@ class Surrogate(Dataset):
         least_rows: int = 1,
     ) -> Result:
         return work(self.block())
+
+
+def for_solver(data: Dataset, solver: Solver) -> Dataset:
+    """A descent reads X itself, and must not expand a surrogate's rows a second time."""
+    return data.flattened() if isinstance(data, Surrogate) and isinstance(solver, Descent) else data
 
 
 def _moments(summary: RowSummary, *, matrix: bool) -> Moments:

@@ -43,6 +43,8 @@ class Tally(NamedTuple):
                     part = data if count == 1 else _rows(data, slice(row, start + step, count))
                     cell = (first_row + row) % count
                     cells[cell] = cells[cell].merge(RowSummary.of(part))
+                    if not np.isfinite(cells[cell].root.squares.sum()):
+                        data.refuse_values()
         except ValueError:
             data.marginals()  # This says where a bad value lies in the whole chunk.
             raise

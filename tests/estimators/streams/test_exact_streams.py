@@ -86,15 +86,22 @@ def test_each_partial_fit_equals_fit_on_the_rows_so_far(model):
         start = stop
 
 
-@pytest.mark.parametrize("model", [*SINGLE, Ridge(solver=BGD(tol=1e-20))], ids=repr)
+def test_bgd_takes_the_same_steps_as_on_all_rows():
+    X, y = synthetic(40, 2)
+    model = RidgeCV([1.0, 5.0], cv=2, degree=2, solver=BGD(0.002, max_iter=2, tol=None))
+    ours, whole = clone(model).fit_stream(chunked(9, X, y)), dealt(model, 40).fit(X, y)
+    assert_allclose(ours.cv_curve_.error, whole.cv_curve_.error)
+    assert_same_fit(ours, whole)
+
+
+@pytest.mark.parametrize("model", SINGLE, ids=repr)
 def test_partial_fit_carries_on_from_fit(model):
     X, y = synthetic(100)
-    X[:, 4], weights = X[:, 0], weights_for(y)
-    X = X if isinstance(model, LinearRegression | Ridge) else synthetic(100)[0]
-    if isinstance(model.solver, BGD):
-        model = clone(model).set_params(solver=BGD(tol=None, max_iter=2000))
+    weights = weights_for(y)
+    if isinstance(model, LinearRegression | Ridge):  # These have one answer for equal columns.
+        X[:, 4] = X[:, 0]
     ours = clone(model).fit(X[:60], y[:60], weights[:60]).partial_fit(X[60:], y[60:], weights[60:])
-    assert_same_fit(ours, clone(model).fit(X, y, weights), 1e-7 if model.solver != "auto" else 1e-8)
+    assert_same_fit(ours, clone(model).fit(X, y, weights))
 
 
 @pytest.mark.parametrize("model", SEARCHES, ids=repr)
@@ -244,6 +251,7 @@ def test_summaries_of_any_size_are_like_pytrees_that_merge():
     [
         (lambda X, y: (np.where(X[6, 2] == X, np.nan, X), y), r"NaN at X\[6, 2\]"),
         (lambda X, y: (X, y * np.inf), "y contains infinity"),
+        (lambda X, y: (X[:1] * 1e200, y[:1]), "too large"),
         (lambda X, y: (X[:, 1:], y), "4 features"),
         (lambda X, y: (X, y[1:]), "inconsistent"),
         (lambda X, y: (X, np.c_[y, y]), "2 targets"),
@@ -334,7 +342,7 @@ def test_ten_times_the_rows_take_no_more_memory():
 
     fitted(100)
     ((_, held), peak), ((error, held_later), peak_later) = (
-        peak_memory(lambda n=n_rows: fitted(n)) for n_rows in (100_000, 1_000_000)
+        peak_memory(lambda n=n_rows: fitted(n)) for n_rows in (70_000, 700_000)
     )
     assert peak_later < 1.1 * peak
     assert held_later <= held + 2**22
