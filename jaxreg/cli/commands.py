@@ -10,6 +10,8 @@ import click
 from jaxreg.cli import options
 from jaxreg.cli.errors import BadInput, Interrupted
 
+SOLVERS = ("auto", "bgd", "sgd", "mbgd", "svrg", "saga")
+
 
 class _Commands(click.Group):
     """Puts every expected failure, and every warning, into a plain message."""
@@ -40,9 +42,7 @@ def main() -> None:
 
 @main.command()
 @options.problem
-@click.option(
-    "--solver", type=click.Choice(["auto", "bgd", "sgd", "mbgd"]), default="auto", show_default=True
-)
+@click.option("--solver", type=click.Choice(SOLVERS), default="auto", show_default=True)
 @options.number("--tol", within=click.FloatRange(0), help="The gap at which the solver stops.")
 @options.count("--max-iter", least=1, help="The most rounds or passes that the solver takes.")
 @options.count("--cv", least=2, help="The number of folds that choose alpha.")
@@ -81,6 +81,27 @@ def predict(**given: Any) -> None:
     """
     options.check_distinct(given["model"], given["file"], given["output"])
     from jaxreg.cli.predict import run
+
+    run(SimpleNamespace(**given))
+
+
+@main.command()
+@options.problem
+@click.option(
+    "--solver",
+    "solvers",
+    type=click.Choice(SOLVERS),
+    multiple=True,
+    help="Enter this solver; repeat it for several. If omitted: auto, bgd, sgd and mbgd.",
+)
+@options.count("--passes", least=1, default=30, show_default=True, help="How many a descent makes.")
+@options.figure("--plot", help="Save a figure of the race.")
+@options.table_file
+def compare(**given: Any) -> None:
+    """Race the solvers on the table in FILE, which must fit in memory."""
+    options.check_model(**given)
+    options.check_distinct(given["file"], given["plot"])
+    from jaxreg.cli.compare import run
 
     run(SimpleNamespace(**given))
 

@@ -122,6 +122,9 @@ def _features(
         if name not in excluded or name not in table.layout.names:
             table.position(name)
     listed = [name for j, name in enumerate(table.layout.names) if j not in table.layout.unlisted]
+    for j in sorted(table.layout.unlisted):
+        if not chosen and table.layout.names[j] not in roles and any(row[j] for row in table.head):
+            click.echo(f"Note: column {j + 1} has no name, and is left out.", err=True)
     features = chosen or [name for name in listed if name not in roles]
     features = [name for name in dict.fromkeys(features) if name not in excluded]
     if len({*features, *roles}) < len(features) + len(roles):

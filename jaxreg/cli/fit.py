@@ -75,7 +75,9 @@ def _estimator(given: SimpleNamespace, streams: bool) -> Any:
         "tol",
         "max_iter",
     )
-    parameters = {name: value for name in shared if (value := getattr(given, name)) is not None}
+    parameters = {
+        name: value for name in shared if (value := getattr(given, name, None)) is not None
+    }
     name = ESTIMATORS[given.model] + "CV" * (given.model != "ols" and given.alpha is None)
     if name == "RidgeCV":
         parameters["alphas"] = RIDGE_ALPHAS

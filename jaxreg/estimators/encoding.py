@@ -1,5 +1,6 @@
 """Values as JSON and plain arrays. Of classes and functions, only those `known` can come back."""
 
+import functools
 import inspect
 import math
 from collections.abc import Mapping
@@ -41,6 +42,8 @@ def encode(value: Any, arrays: list[np.ndarray], known: Known) -> Any:
         return {"dict": each(value.items())}
     if kind is jax.tree_util.Partial and not (value.args or value.keywords):
         return {"partial": encode(value.func, arrays, known)}
+    if kind is functools.partial and not value.args:
+        return {"bound": [encode(value.func, arrays, known), each(value.keywords.items())]}
     if inspect.isfunction(value) and known.get(value.__name__) is value:
         return {"function": value.__name__}
     if known.get(kind.__name__) is kind:
@@ -83,6 +86,9 @@ def decode(tree: Any, arrays: list[np.ndarray], known: Known) -> Any:
             return np.fromiter(decode(body, arrays, known), object)
         case "partial":
             return jax.tree_util.Partial(decode(body, arrays, known))
+        case "bound":
+            function, keywords = decode([body[0], {"dict": body[1]}], arrays, known)
+            return functools.partial(function, **keywords)
         case "function":
             return known[body]
         case "object":

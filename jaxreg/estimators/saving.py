@@ -14,8 +14,11 @@ from jaxreg.estimators.cross_validated import ElasticNetCV, LassoCV
 from jaxreg.estimators.encoding import NotData, encode
 from jaxreg.estimators.linear import ElasticNet, Lasso, LinearRegression, Ridge
 from jaxreg.estimators.ridge_cv import RidgeCV
+from jaxreg.estimators.streams.state import STATE_TYPES
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.groups import group_prox, group_value
+from jaxreg.penalties.own import Custom
 from jaxreg.selection.validation import Curve
 from jaxreg.solvers.descent.methods import BGD, MBGD, SAGA, SGD, SVRG
 from jaxreg.solvers.exact.method import Exact
@@ -45,8 +48,10 @@ SPLITTERS = (
 )
 TYPES = (
     *(BGD, Exact, MBGD, SAGA, SGD, SVRG),
-    *(losses.half_squared_error, losses.Huber, losses.log_cosh, losses.squared_error, Penalty),
+    *(losses.half_squared_error, losses.Huber, losses.log_cosh, losses.squared_error),
+    *(Custom, Penalty, group_prox, group_value),
     *(CentredPolynomial, Curve, Expansion, History, Omitted, Params),
+    *STATE_TYPES,
     *(getattr(model_selection, name) for name in SPLITTERS),
 )
 """Their names, and those of their fields, are part of the format."""

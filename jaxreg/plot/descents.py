@@ -1,7 +1,7 @@
 """How a descent went, and whether its gradient is right."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -10,7 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 import jaxreg
-from jaxreg.plot._canvas import BLUE, GREY, RED, axes, labelled, legend, line_style, thinned
+from jaxreg.plot._canvas import (
+    BLUE,
+    GREY,
+    MARKERS,
+    RED,
+    axes,
+    labelled,
+    legend,
+    line_style,
+    thinned,
+)
 
 GRID = 80
 MOST_NAMED_ENTRIES = 25
@@ -42,6 +52,41 @@ def convergence(solution: Any, *, optimum: float | None = None, ax: Axes | None 
     else:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     legend(ax, zip(lines, runs, strict=True))
+    return ax
+
+
+def comparison(
+    result: "jaxreg.Comparison",
+    *,
+    against: Literal["passes", "seconds"] = "passes",
+    ax: Axes | None = None,
+) -> Axes:
+    """Each solver's distance from the optimum, from `jaxreg.compare`. An exact solver is one point.
+
+    Args:
+        result: What `jaxreg.compare` returned.
+        against: "passes" over the data, or "seconds" without the time to compile.
+        ax: Where to draw.
+    """
+    if against not in ("passes", "seconds"):
+        raise ValueError(f"against must be 'passes' or 'seconds', got {against!r}")
+    xlabel = "passes over the data" if against == "passes" else "seconds, once compiled"
+    ax = axes(ax, xlabel, "relative distance from the optimum")
+    entries = []
+    for index, (name, run) in enumerate(result.runs.items()):
+        steps = thinned(len(run.gaps))
+        gaps = np.maximum(run.gaps[steps], np.finfo(float).eps)
+        (line,) = ax.plot(getattr(run, against)[steps], gaps, **line_style(index))
+        line.set(marker=MARKERS[index % len(MARKERS)], markevery=[len(gaps) - 1])
+        entries.append((line, name + " (diverged)" * (run.status == jaxreg.Status.DIVERGED)))
+    ax.set_yscale("log")
+    if ax.dataLim.ymin < 100 < ax.dataLim.ymax:  # A divergence should not flatten the others.
+        ax.set_ylim(ax.dataLim.ymin / 2, 100)
+    if against == "seconds":
+        ax.set_xscale("log")
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    legend(ax, entries)
     return ax
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import jaxreg
 from jaxreg import History, Params, Solution, Status, plot
+from jaxreg.selection.compare import Run
 from tests.data_sets import synthetic
 
 ODD_NAMES = ["$\\frac$", "_hidden", "a$b$c^", "<b>", "100%"]
@@ -159,3 +160,17 @@ def test_bad_input_is_named_and_leaves_no_figure(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("against", ["passes", "seconds"])
+def test_comparison_draws_each_run_and_flags_a_divergence(ax, against):
+    def run(gaps, status):
+        return Run(np.array([1, 2]), np.array([0.1, 0.2]), np.array(gaps), status, 0.0, 1)
+
+    runs = {"slow": run([0.5, 0.1], Status.COMPLETED), "wild": run([9, 1e99], Status.DIVERGED)}
+    plot.comparison(jaxreg.Comparison(runs, 1.0), against=against, ax=ax)
+    np.testing.assert_array_equal(
+        ax.lines[0].get_data(), [getattr(runs["slow"], against), [0.5, 0.1]]
+    )
+    assert legend(ax) == ["slow", "wild (diverged)"]
+    assert 1e-3 < ax.get_ylim()[0] < 0.1 < ax.get_ylim()[1] <= 100

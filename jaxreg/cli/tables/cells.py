@@ -22,6 +22,8 @@ _NUMBERS = {
 }
 _PLAIN = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACERS) for mark, other in (".,", ",.")}
 _FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|#N/A|###+|Err:\d+|[+-]?(?i:inf|infinity)")
+_DRESSED = re.compile(r"[(+−-]?[$€£¥₹]?\s?[+−-]?\d[\d.,\s]*[$€£¥₹%]?[)-]?")
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
 
 
 def tidy(cell: str | None) -> str:
@@ -49,6 +51,8 @@ class Form(enum.Enum):
     TEXT = enum.auto()
     FAILED = enum.auto()
     """What a spreadsheet or a program leaves where it could not compute a number."""
+    DRESSED = enum.auto()
+    """Such as $5, 5% or (5): no number as it stands, and no sign of categories either."""
     WHOLE = enum.auto()
     """The same number with either decimal mark."""
     POINT = enum.auto()
@@ -64,14 +68,19 @@ class Form(enum.Enum):
         if point is None and comma is None:
             if is_missing(cell):
                 return cls.MISSING
-            return cls.FAILED if _FAILED_FORMULA.fullmatch(cell) else cls.TEXT
+            if _FAILED_FORMULA.fullmatch(cell):
+                return cls.FAILED
+            return cls.DRESSED if _DRESSED.fullmatch(cell) else cls.TEXT
         if point is None or comma is None:
             return cls.COMMA if point is None else cls.POINT
         return cls.WHOLE if point == comma else cls.EITHER if "," in cell else cls.LIKELY_POINT
 
     @property
     def is_number(self) -> bool:
-        return self not in (Form.MISSING, Form.TEXT, Form.FAILED)
+        return self not in (Form.MISSING, *STRAYS)
+
+
+STRAYS = (Form.TEXT, Form.FAILED, Form.DRESSED)
 
 
 @dataclass
@@ -93,9 +102,9 @@ class Tally:
             self.distinct[cell] = form
 
     def holds_text(self) -> bool:
-        """Whether texts outnumber numbers, both as cells and as different values."""
+        """Whether most of the cells are text, and most of the different values too."""
         return all(
-            counts[Form.TEXT] > sum(counts[form] for form in Form if form.is_number)
+            2 * counts[Form.TEXT] > counts.total() - counts[Form.MISSING]
             for counts in (self.counts, Counter(self.distinct.values()))
         )
 
@@ -109,18 +118,13 @@ class Tally:
                 f"column {self.name!r} has more than the limit of {MOST_CATEGORIES:,} categories, "
                 f"such as {levels[0]!r}. Leave it out with --exclude."
             )
-        filled = self.counts.total() - self.counts[Form.MISSING]
-        if len(levels) > max(5, filled / 2) and not insisted:
-            raise BadInput(
-                f"column {self.name!r} has {len(levels)} different texts in {filled} rows, such as "
-                f"{levels[0]!r}: it may hold names, dates or numbers with units. Leave it out with "
-                "--exclude, or use it as it is with --categories."
-            )
+        if not insisted and (doubt := self._doubt(levels)):
+            raise BadInput(f"column {self.name!r} {doubt}, or use it as it is with --categories.")
         return tuple(sorted(levels))
 
     def decimal_mark(self, given: str | None, commas_elsewhere: bool, advice: str = "") -> str:
         """The mark with which every cell is a number. There must be exactly one reading."""
-        if strays := [form for form in (Form.TEXT, Form.FAILED) if form in self.counts]:
+        if strays := [form for form in STRAYS if form in self.counts]:
             raise self._stray(strays, "is not a number", advice)
         points, commas = self.counts[Form.POINT], self.counts[Form.COMMA]
         mark = given or ("," if commas > points else ".")
@@ -137,6 +141,23 @@ class Tally:
                 "Say which with --decimal ',' or --decimal '.'."
             )
         return mark
+
+    def _doubt(self, levels: list[str]) -> str | None:
+        """Why these texts may not be categories, and a remedy."""
+        filled = self.counts.total() - self.counts[Form.MISSING]
+        if len(levels) > max(5, filled / 2):
+            return (
+                f"has {len(levels)} different texts in {filled} rows, such as {levels[0]!r}: it "
+                "may hold names, dates or numbers with units. Leave it out with --exclude"
+            )
+        spellings: dict[str, str] = {}
+        for level in levels:
+            if _TOTAL.fullmatch(level):
+                return f"holds {level!r}, which may mark a row of totals. Delete that row"
+            folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+            if (twin := spellings.setdefault(folded, level)) != level:
+                return f"holds both {twin!r} and {level!r}. Spell them alike"
+        return None
 
     def _stray(self, forms: list[Form], fault: str, advice: str = "") -> BadInput:
         row, cell = min(self.first[form] for form in forms)

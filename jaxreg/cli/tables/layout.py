@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     names: list[str]
     """One for each cell of a row. A column that the header does not name is `column` + position."""
     unlisted: set[int]
-    """The positions of row names and of empty margins, which are not features."""
+    """The positions of row names and other unnamed columns, which are features only on request."""
     first_row: int
     """Where the data starts."""
     has_header: bool
@@ -48,7 +48,7 @@ def find_layout(rows: list[Row], has_header: bool | None) -> Layout:
             f"the header has {len(header)} names, but most rows have {width} cells. "
             "If the header is further down, pass over the lines above it with --skip."
         )
-    unlisted = {j for j in range(width) if not header[j] and (j not in used or j == used[0])}
+    unlisted = {j for j in range(width) if not header[j]}
     names = [name or f"column{j + 1}" for j, name in enumerate(header[:width])]
     return Layout(names, unlisted, top + 1, True)
 

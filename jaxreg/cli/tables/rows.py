@@ -7,6 +7,7 @@ stays flat, and going over the rows again costs no parsing.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class Rows:
     def blocks(self) -> Iterator[np.ndarray]:
         """The features of all the columns side by side, with NaN where a cell is missing."""
         width = sum(len(column.features) for column in self.columns)
-        size = max(256, 2 * BLOCK_CELLS // width)
+        size = max(256, BLOCK_CELLS // width)
         for start, stored in _stored(self._file):
             for offset in range(0, min(len(stored), self.n_rows - start), size):
                 block = stored.slice(offset, min(size, self.n_rows - start - offset))
@@ -75,9 +76,13 @@ def read_rows(
     quick = _quick_marks(table, positions)
     quick |= {j: None for j, name in zip(positions, names, strict=True) if name in texts}
     file = str(table.scratch / "rows")
-    tallies, surprises = _store(table, quick, file)
-    if surprises:
-        tallies, _ = _store(table, quick | dict.fromkeys(surprises), file)
+    # Each reading takes more care than the one before, and most files need only the first.
+    tallies = None
+    if any(quick.values()):
+        with suppress(BadInput):
+            tallies = _store(table, quick, False, file)
+    while tallies is None:
+        tallies = _store(table, quick, True, file)
 
     commas = "," in quick.values() or any(
         Form.COMMA in tally.counts and not tally.holds_text() for tally in tallies.values()
@@ -110,15 +115,22 @@ def _quick_marks(table: Table, positions: list[int]) -> dict[int, str | None]:
 
 
 def _store(
-    table: Table, marks: dict[int, str | None], file: str
-) -> tuple[dict[int, Tally], set[int]]:
-    """Tally the columns read as text, and name those of numbers that held something else."""
+    table: Table, marks: dict[int, str | None], careful: bool, file: str
+) -> dict[int, Tally] | None:
+    """Tally the columns that are read as text, or return `None` if another reading is needed.
+
+    A column that turns out to hold more than plain numbers loses its mark.
+    """
     tallies = {j: Tally(table.layout.names[j]) for j, mark in marks.items() if mark is None}
     types = [pa.string() if mark is None else pa.float64() for mark in marks.values()]
     schema = pa.schema(zip([*(f"v{j}" for j in marks), "empty"], [*types, pa.bool_()], strict=True))
     surprises, start = set(), 0
-    with pa.OSFile(file, "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
-        for block in table.blocks(marks):
+    with (
+        pa.OSFile(file, "wb") as sink,
+        pa.ipc.new_stream(sink, schema) as writer,
+        closing(table.blocks(marks, careful)) as blocks,
+    ):
+        for block in blocks:
             writer.write_batch(block)
             for position, cells in zip(marks, block.columns, strict=False):
                 if position in tallies:
@@ -126,10 +138,13 @@ def _store(
                     _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
                     for cell, first, count in zip(distinct, firsts, counts, strict=True):
                         tallies[position].add(cell, start + int(first) + 1, int(count))
+                elif cells.null_count:
+                    return None
                 elif np.isinf(cells.to_numpy()).any():
                     surprises.add(position)
             start += len(block)
-    return tallies, surprises
+    marks.update(dict.fromkeys(surprises))
+    return None if surprises else tallies
 
 
 def _counted(columns: list[Column], marks: list[str], file: str) -> Rows:

@@ -4,7 +4,7 @@ import gzip
 import re
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +17,13 @@ import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from jaxreg.cli.errors import BadInput
+from jaxreg.cli.report import printable
 from jaxreg.cli.tables import delimited
 from jaxreg.cli.tables.cells import MISSING, tidy
 from jaxreg.cli.tables.delimited import Format, Scan, literal
 from jaxreg.cli.tables.layout import HEAD_ROWS, Layout, Row
 
-BLOCK_CELLS = 1 << 20
+BLOCK_CELLS = 1 << 21
 READ_IN_PLACE = 64 << 20
 """A plain file of more bytes than this is not worth a copy that evens out its line ends."""
 
@@ -52,16 +53,20 @@ class Table:
             )
         return found[0]
 
-    def blocks(self, marks: Mapping[int, str | None]) -> Iterator[pa.RecordBatch]:
+    def blocks(
+        self, marks: Mapping[int, str | None], careful: bool
+    ) -> Generator[pa.RecordBatch, None, None]:
         """The columns at these positions, and a last one that says if the whole row is empty.
 
-        A column with a decimal mark comes as numbers, with infinity for any cell that is neither
-        a plain number nor missing. The others come as text.
+        A column without a decimal mark comes as text, and one with a mark as numbers. There, a
+        missing cell is NaN, and any other that is no plain number is infinity. Unless `careful`,
+        such a cell is null or an error, and no row is called empty: bare casts are twice as fast.
         """
-        cells = ", ".join(f"c{j}::VARCHAR" for j in range(len(self.layout.names)))
-        empty = f"coalesce({cells}) IS NULL" if self._scan.has_empty_rows else "false"
-        columns = ", ".join(f"{_column(f'c{j}', mark)} AS v{j}" for j, mark in marks.items())
-        query = f"SELECT {columns}, {empty} AS empty FROM {self._scan.source}"
+        columns = [f"{_column(f'c{j}', mark, careful)} AS v{j}" for j, mark in marks.items()]
+        if careful and self._scan.has_empty_rows:
+            cells = ", ".join(f"c{j}" for j in range(len(self.layout.names)))
+            columns.append(f"coalesce({cells}) IS NULL AS empty")
+        query = f"SELECT {', '.join(columns)} FROM {self._scan.source}"
         size = max(256, BLOCK_CELLS // len(marks))
         with _in_plain_words(), _bar("reading", " rows") as bar:
             for block in self._database.sql(query, params=self._scan.arguments).to_arrow_reader(
@@ -70,6 +75,8 @@ class Table:
                 if (percent := self._database.query_progress()) > 0:
                     bar.total = round((bar.n + len(block)) * 100 / percent)
                 bar.update(len(block))
+                if len(columns) == len(marks):
+                    block = block.append_column("empty", pa.repeat(False, len(block)))
                 yield block
 
 
@@ -141,11 +148,13 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> tuple[Layout, l
     return Layout(names, row_names, 0, True), [list(map(tidy, row)) for row in head], scan
 
 
-def _column(cell: str, mark: str | None) -> str:
+def _column(cell: str, mark: str | None, careful: bool) -> str:
     if mark is None:
         return f"{cell}::VARCHAR"
     # With a decimal comma, a point must not pass for one.
-    plain = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
+    plain = cell if mark == "." else f"replace(replace({cell}::VARCHAR, '.', '?'), ',', '.')"
+    if not careful:
+        return f"cast({plain} AS DOUBLE)"
     missing = f"lower(trim(coalesce({cell}::VARCHAR, ''))) IN {MISSING}"
     return f"coalesce(try_cast({plain} AS DOUBLE), if({missing}, 'nan', 'inf')::DOUBLE)"
 
@@ -163,7 +172,15 @@ def _in_plain_words() -> Iterator[None]:
             f"the file's text cannot be decoded ({error}). Name its encoding, "
             "as with --encoding cp1252 or --encoding utf-16."
         ) from error
-    except (duckdb.Error, pa.ArrowException, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (duckdb.Error, pa.ArrowException, EOFError, OSError, zlib.error) as error:
         # The rest of DuckDB's message is about options of its own.
         cause = re.split(r"\n+\s*(?:Possible|The search space|file =|LINE \d)", str(error))[0]
-        raise BadInput(f"the file cannot be read as a table. {cause.strip()[:600]}") from error
+        lines = cause.removeprefix("Invalid Input Error: ").strip().splitlines()
+        shown = [
+            printable(line[:200]) for line in (lines if len(lines) < 5 else lines[:3] + lines[-1:])
+        ]
+        if "unicode" in cause or "state machine" in cause:
+            shown.append(
+                "If its encoding or its line ends vary, name the encoding with --encoding."
+            )
+        raise BadInput("\n".join(["the file cannot be read as a table.", *shown])) from error

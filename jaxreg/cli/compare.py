@@ -1,0 +1,75 @@
+"""`jaxreg compare`."""
+
+import json
+from types import SimpleNamespace
+from typing import Any
+
+import click
+import numpy as np
+
+import jaxreg
+from jaxreg.cli.data import Chunk, open_data
+from jaxreg.cli.fit import fitted
+
+
+def run(given: SimpleNamespace) -> None:
+    with open_data(given) as data:
+        alpha = given.alpha
+        if alpha is None and given.model != "ols":
+            alpha = fitted(SimpleNamespace(**vars(given), solver="auto"), data)[0].alpha_
+        X, y, weights = data.whole()
+    X = jaxreg.polynomial_features(X, given.degree) if given.degree > 1 else X
+    result = jaxreg.compare(
+        X,
+        y,
+        {
+            name: _solver(name, given.seed)
+            for name in given.solvers or ("auto", "bgd", "sgd", "mbgd")
+        },
+        passes=given.passes,
+        penalty=_penalty(given, alpha, Chunk(X, y, weights)),
+        sample_weight=weights,
+    )
+    if given.as_json:
+        runs = {name: _plain(each) for name, each in result.runs.items()}
+        click.echo(json.dumps({"alpha": alpha, "optimum": result.optimum, "runs": runs}, indent=2))
+    else:
+        title = given.model + ("" if alpha is None else f", alpha = {alpha:.6g}")
+        click.echo(f"{title}: the distance from the optimum, over that of the best constant\n")
+        click.echo(result)
+    if given.plot:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(11, 4.2), layout="constrained")
+        left, right = figure.subplots(1, 2)
+        jaxreg.plot.comparison(result, ax=left)
+        jaxreg.plot.comparison(result, against="seconds", ax=right)
+        figure.savefig(given.plot)
+
+
+def _solver(name: str, seed: int) -> Any:
+    return name if name in ("auto", "bgd") else getattr(jaxreg, name.upper())(seed=seed)
+
+
+def _penalty(given: SimpleNamespace, alpha: float | None, rows: Chunk) -> Any:
+    """The penalty that `jaxreg fit` minimises with for the same options."""
+    if alpha is None:
+        return None
+    X, y, weights = rows
+    if given.model == "ridge":
+        penalty = jaxreg.penalties.l2(alpha / (len(y) if weights is None else weights.sum()))
+    elif given.model == "lasso":
+        penalty = jaxreg.penalties.l1(alpha)
+    else:
+        penalty = jaxreg.penalties.elastic_net(
+            alpha, 0.5 if given.l1_ratio is None else given.l1_ratio
+        )
+    if not given.standardize:
+        return penalty
+    deviations = X - np.average(X, axis=0, weights=weights)
+    return penalty.standardised(np.sqrt(np.average(deviations**2, axis=0, weights=weights)))
+
+
+def _plain(run: Any) -> dict[str, Any]:
+    series = {name: getattr(run, name).tolist() for name in ("passes", "seconds", "gaps")}
+    return series | {"compile_seconds": float(run.compile_seconds), "status": str(run.status)}
