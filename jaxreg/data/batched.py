@@ -1,6 +1,7 @@
-"""Moments under `vmap`, where many sets of row weights can share one X."""
+"""Moments in compiled code, and under `vmap`, where many sets of row weights can share one X."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +9,10 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from jaxreg._arrays import Array
+from jaxreg._arrays import Array, T
 from jaxreg.data.moments import Moments
 
+SHORTEST_BLOCK, MOST_BLOCKS = 2048, 256
 WORTH_SHARING = 8
 """From this many sets of weights."""
 PRODUCTS_AT_ONCE = 2**22
@@ -22,11 +24,36 @@ FURTHEST_MEAN = 4
 @custom_vmap
 def batchable_moments(X: Array, Y: Array, weights: Array | None) -> Moments:
     """`Moments.of`, with no weighted copy of X for each member of a batch. It has no gradient."""
+    length = max(SHORTEST_BLOCK, len(X) // MOST_BLOCKS)
+    if len(X) <= 2 * length:
+        return _of_rows(X, Y, weights)
+    # Short sums keep float32's digits, and so do means that are measured from an actual row.
+    origin = 0 if weights is None else weights.argmax()
+
+    def of_block(start: Array, length: int) -> Moments:
+        block = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, length), (X, Y, weights))
+        return _of_rows(block[0] - X[origin][None], block[1] - Y[origin][None], block[2])
+
+    total = _over_blocks(of_block, Moments.merge, len(X), length)
+    return total._replace(x_mean=total.x_mean + X[origin], y_mean=total.y_mean + Y[origin])
+
+
+def _of_rows(X: Array, Y: Array, weights: Array | None) -> Moments:
     return jax.tree.map(lambda field: jnp.asarray(field, X.dtype), Moments.of(X, Y, weights))
 
 
+def _over_blocks(
+    of_block: Callable[[Array, int], T], combine: Callable[[T, T], T], n_rows: int, length: int
+) -> T:
+    n_whole = (n_rows - 1) // length
+    last = of_block(n_whole * length, n_rows - n_whole * length)
+    if n_whole == 0:
+        return last
+    return lax.fori_loop(0, n_whole, lambda i, t: combine(t, of_block(i * length, length)), last)
+
+
 @batchable_moments.def_vmap
-def _batch(size: int, varies: list[bool], X: Array, Y: Array, weights: Array | None) -> tuple:
+def _batch(size: int, varies: list[bool], X: Array, Y: Array, weights: Array) -> tuple:
     own_X, own_Y, own_weights = map(bool, varies)
     every = Moments(*[True] * 6)
     if own_weights and not (own_X or own_Y) and size >= WORTH_SHARING:
@@ -75,18 +102,13 @@ def _on_shared_rows(X: Array, Y: Array, weights: Array) -> Moments:
 
 def _weighted_products(weights: Array, columns: Array, first: Array, second: Array) -> Array:
     """Σᵢ weightsᵢ·columns[first]ᵢ·columns[second]ᵢ, a block of rows at a time."""
-    n_rows = columns.shape[1]
-    length = max(1, PRODUCTS_AT_ONCE // len(first))
-    n_blocks = (n_rows - 1) // length
 
     def of_block(start: Array, length: int) -> Array:
         block, shares = (lax.dynamic_slice_in_dim(a, start, length, 1) for a in (columns, weights))
         return shares @ (block[first] * block[second]).T
 
-    last = of_block(n_blocks * length, n_rows - n_blocks * length)
-    if n_blocks == 0:
-        return last
-    return lax.fori_loop(0, n_blocks, lambda i, total: total + of_block(i * length, length), last)
+    length = max(1, min(PRODUCTS_AT_ONCE // len(first), 2 * SHORTEST_BLOCK))
+    return _over_blocks(of_block, jnp.add, columns.shape[1], length)
 
 
 @functools.lru_cache(maxsize=8)

@@ -21,7 +21,7 @@ CLOSE_ENOUGH = 0.1
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """One target's fit, which prints as a table. Each array has the intercept first, if it is fitted.
+    """One target's fit, which prints as a table. Each array has any intercept first.
 
     Attributes:
         names: Of the terms.

@@ -1,5 +1,6 @@
 """The standard errors of least squares, found without squaring the design's condition number."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ def uncertainty(problem: Problem) -> Uncertainty:
         return rows.T @ np.column_stack([rows, y])
 
     # The factor leaves the columns only nearly orthonormal. Factorising those again finishes it.
-    totals = data.map_blocks(products, np.add, "whitening")
+    totals = data.map_blocks(products, operator.add, "whitening")
     correction = np.linalg.inv(np.linalg.cholesky(totals[:, :-1])).T
     basis, solution = basis @ correction, totals[:, -1] @ correction
     to_plain, from_plain = _changes_of_basis(found)
@@ -61,7 +62,7 @@ def uncertainty(problem: Problem) -> Uncertainty:
         left_out[(np.abs(influence[is_alone]) > NEGLIGIBLE * sensitivity).any(axis=0)] = np.nan
         return np.append(left_out, residual @ residual)
 
-    sums = data.map_blocks(residual_sums, np.add, "residuals")
+    sums = data.map_blocks(residual_sums, operator.add, "residuals")
     n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
     freedom = int(n_rows - basis.shape[1])
     classical = sensitivity * np.sqrt(sums[-1] / freedom if freedom > 0 else np.nan)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg._arrays import Array, PyTree, select, tracing
+from jaxreg._arrays import Array, select, tracing
 from jaxreg.data.batched import batchable_moments
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.moments import Moments
@@ -93,43 +93,36 @@ def _screened(inputs: _Inputs) -> tuple[_Inputs, Array]:
 
     A NaN left in would keep a whole batch looping, and get into the gradients of shared inputs.
     """
-    # The barrier stops the compiler from working through a constant X in its slow interpreter.
     inputs = jax.tree.map(lambda leaf: _in_precision(leaf, inputs.X.dtype), inputs)
+    # The barrier stops the compiler from working through a constant X in its slow interpreter.
     inputs = lax.optimization_barrier(inputs)
-    checks = []
-
-    def screen(value: PyTree, is_fine: Any, instead: PyTree = 0, axis: Any = None) -> PyTree:
-        def of_leaf(leaf: Array) -> Array:
-            checks.append(fine := (jnp.isfinite(leaf) & is_fine(leaf)).all(axis, keepdims=True))
-            return jnp.where(fine, leaf, instead)
-
-        return jax.tree.map(of_leaf, value)
-
-    def anything(leaf: Array) -> bool:
-        return True
-
-    is_own = isinstance(inputs.penalty, Custom)
-    inputs = replace(
-        inputs,
-        X=screen(inputs.X, anything),
-        Y=screen(inputs.Y, anything, axis=0),
-        weights=screen(inputs.weights, lambda weights: (weights >= 0) & (weights.sum() > 0), 1),
-        penalty=screen(inputs.penalty, anything if is_own else lambda term: term >= 0, 1),
-        loss=screen(inputs.loss, anything, 1),
-        init=screen(inputs.init, anything),
-    )
-    valid = jnp.ones(inputs.Y.shape[1], bool)
-    for check in checks:
-        valid &= check.ravel()
+    rules = {
+        "X": jnp.isfinite,
+        "weights": lambda weights: _is_size(weights) & (weights.sum() > 0),
+        "penalty": jnp.isfinite if isinstance(inputs.penalty, Custom) else _is_size,
+        "loss": lambda number: ~jnp.isnan(number),
+        "init": jnp.isfinite,
+    }
+    valid = jnp.isfinite(inputs.Y).all(axis=0)
+    harmless: dict[str, Any] = {"Y": jnp.where(valid[None], inputs.Y, 1)}
+    for name, rule in rules.items():
+        leaves, structure = jax.tree.flatten(getattr(inputs, name))
+        for index, leaf in enumerate(leaves):
+            valid &= (is_fine := rule(leaf).all())
+            leaves[index] = jnp.where(is_fine, leaf, jnp.ones_like(leaf))
+        harmless[name] = jax.tree.unflatten(structure, leaves)
     if inputs.bounds is not None:
         lower, upper = inputs.bounds
-        has_room = jnp.all((lower <= upper) & (lower < jnp.inf) & (upper > -jnp.inf))
-        inputs = replace(inputs, bounds=select(has_room, (lower, upper), (0, 0)))
-        valid &= has_room
+        valid &= (has_room := jnp.all((lower <= upper) & (lower < jnp.inf) & (upper > -jnp.inf)))
+        harmless["bounds"] = select(has_room, (lower, upper), (0, 0))
     if inputs.alphas is not None:
-        alphas = screen(inputs.alphas, lambda alphas: alphas >= 0, 1, axis=())
-        inputs, valid = replace(inputs, alphas=alphas), checks[-1][:, None] & valid[None]
-    return inputs, valid
+        valid = _is_size(inputs.alphas)[:, None] & valid[None]
+        harmless["alphas"] = jnp.where(_is_size(inputs.alphas), inputs.alphas, 1)
+    return replace(inputs, **harmless), valid
+
+
+def _is_size(values: Array) -> Array:
+    return jnp.isfinite(values) & (values >= 0)
 
 
 def _in_precision(leaf: Array, dtype: Any) -> Array:
@@ -143,7 +136,7 @@ def _marked(solution: Solution, valid: Array) -> Solution:
         params=Params(
             jnp.where(valid[..., None], coef, jnp.nan), jnp.where(valid, intercept, jnp.nan)
         ),
-        status=jnp.where(valid, solution.status, int(getattr(Status, "INVALID", 5))),
+        status=jnp.where(valid, solution.status, int(Status.INVALID)),
         gap=None if solution.gap is None else jnp.where(valid, solution.gap, jnp.nan),
     )
 

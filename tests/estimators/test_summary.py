@@ -85,9 +85,7 @@ def test_a_row_that_alone_fixes_an_estimate_leaves_the_other_hc3_errors():
         (jaxreg.RidgeCV(), "penalty"),
         (LinearRegression(penalty=jaxreg.penalties.l2(1.0)), "penalty"),
         (LinearRegression(positive=True), "bounded"),
-        (LinearRegression(loss=jaxreg.losses.huber()), "loss"),
         (LinearRegression(degree=4), "more terms than rows"),
-        (LinearRegression(solver=jaxreg.BGD(0.01, max_iter=3, tol=None)), "lower tol"),
     ],
 )
 def test_no_p_values_where_they_do_not_hold(model, reason):
@@ -95,6 +93,13 @@ def test_no_p_values_where_they_do_not_hold(model, reason):
     assert summary.p is summary.std_error is None
     assert reason in summary.note
     assert_allclose(summary.r_squared, model.score(X, y))
+
+
+def test_no_p_values_for_another_loss_or_short_of_the_optimum():
+    model = LinearRegression().fit(X, y)
+    assert "loss" in model.set_params(loss=jaxreg.losses.huber()).summary(X, y).note
+    model.coef_[0] += model.set_params(loss=None).summary(X, y).std_error[1] / 2
+    assert "lower tol" in model.summary(X, y).note
 
 
 def test_no_p_values_on_other_rows_or_with_none_to_spare():

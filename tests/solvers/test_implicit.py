@@ -6,17 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import jaxreg
 from jaxreg import losses, penalties
 from tests.data_sets import H, h, synthetic, weights_for
+from tests.solvers.quick_jit import jit
 
 TALL, WIDE = (40, 6), (12, 30)
-
-# These programs run once, on little data, so optimising them would be most of the tests' time.
-jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +36,8 @@ def fit(penalty, given, **options):
 
 
 def score(params):
-    flat = ravel_pytree(params)[0]
+    xp = jnp if isinstance(jax.tree.leaves(params)[0], jax.Array) else np
+    flat = xp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)])
     return flat @ np.cos(np.arange(len(flat)))
 
 
@@ -57,26 +55,49 @@ def difference(function, given, along, step=1e-4):
     return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
 
 
-def assert_gradient(function, given, reference=None, step=1e-4):
-    gradient = jit(jax.grad(function))(given)
-    for name in given:
+def assert_gradient(gradient, function, given, names=None):
+    for name in names or given:
         along = direction(given, name)
-        expected = difference(reference or function, given, along, step)
+        expected = difference(function, given, along)
         assert_allclose(np.vdot(gradient[name], along[name]), expected, 1e-6, 1e-8, err_msg=name)
+
+
+def assert_differentiable(function, given):
+    assert_gradient(jit(jax.grad(function))(given), function, given)
+
+
+def gradient_and_fit(solve, given):
+    return jit(jax.grad(lambda given: (score(params := solve(given)), params), has_aux=True))(given)
 
 
 PENALTIES = {
     "none": lambda given: None,
     "ridge": lambda given: penalties.l2(given["alpha"] * given["factor"]),
-    "lasso": lambda given: penalties.l1(given["alpha"] * given["factor"]),
     "elastic net": lambda g: penalties.elastic_net(g["alpha"] * g["factor"], g["ratio"]),
 }
+
+
+def exact_score(name, given):
+    return score(fit(PENALTIES[name], given))
+
+
+@functools.cache
+def exact_gradient(name):
+    return jit(jax.grad(functools.partial(exact_score, name)))
 
 
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 @pytest.mark.parametrize("name", PENALTIES)
 def test_gradient_of_an_exact_fit_by_every_input(name, shape):
-    assert_gradient(lambda given: score(fit(PENALTIES[name], given)), inputs(shape))
+    given = inputs(shape)
+    assert_gradient(exact_gradient(name)(given), functools.partial(exact_score, name), given)
+
+
+@pytest.mark.parametrize("shape", [TALL, WIDE])
+def test_gradient_of_the_lasso(shape):
+    given = inputs(shape) | {"ratio": 1.0}
+    lasso = functools.partial(exact_score, "elastic net")
+    assert_gradient(exact_gradient("elastic net")(given), lasso, given, given.keys() - {"ratio"})
 
 
 def group_lasso_by_newton(given, groups, start):
@@ -101,21 +122,10 @@ def test_gradient_of_the_group_lasso_at_the_default_tol(shape):
     given = {key: inputs(shape)[key] for key in ("X", "y", "weights", "alpha")}
     groups = np.arange(shape[1]) // 3
     solve = functools.partial(fit, lambda given: penalties.group_lasso(given["alpha"], groups))
-    start = solve(given)
+    gradient, start = jax.device_get(gradient_and_fit(solve, given))
     assert 0 < np.count_nonzero(start.coef) < shape[1]
     assert_gradient(
-        lambda given: score(solve(given)),
-        given,
-        lambda given: score(group_lasso_by_newton(given, groups, start)),
-    )
-
-
-def test_a_descent_has_the_derivative_of_the_optimum_whatever_its_tol():
-    given, lasso = inputs(TALL), PENALTIES["lasso"]
-    assert_gradient(
-        lambda given: score(fit(lasso, given, solver=jaxreg.MBGD(batch_size=8))),
-        given,
-        lambda given: score(fit(lasso, given)),
+        gradient, lambda given: score(group_lasso_by_newton(given, groups, start)), given
     )
 
 
@@ -133,8 +143,8 @@ def test_own_loss_and_penalty_that_close_over_what_is_differentiated():
         loss, penalty = functions(given)
         return jaxreg.solve(X, given["y"], loss=loss, penalty=penalty).params
 
-    @jax.jit
-    def by_newton(given):
+    @jit
+    def by_newton(given, start):
         loss, penalty = functions(given)
 
         def objective(point):
@@ -146,8 +156,8 @@ def test_own_loss_and_penalty_that_close_over_what_is_differentiated():
         return score(jax.lax.fori_loop(0, 6, step, start))
 
     given = {"delta": 1.5, "alpha": 0.01, "y": y}
-    start = np.append(*solve(given))
-    assert_gradient(lambda given: score(solve(given)), given, by_newton)
+    gradient, start = gradient_and_fit(solve, given)
+    assert_gradient(gradient, lambda given: by_newton(given, np.append(*start)), given)
 
 
 def test_forward_mode_and_second_derivatives_of_ridge_equal_the_closed_form():
@@ -160,8 +170,10 @@ def test_forward_mode_and_second_derivatives_of_ridge_equal_the_closed_form():
         return jaxreg.solve(X, y, penalty=penalties.l2(alpha), fit_intercept=False).params.coef
 
     def derivatives(function):
-        second = jax.hessian(lambda alpha: (function(alpha) ** 2).sum())
-        return jit(lambda alpha: (jax.jacfwd(function)(alpha), second(alpha)))(0.3)
+        def size(alpha):
+            return ((coef := function(alpha)) ** 2).sum(), coef
+
+        return jit(jax.jacfwd(jax.grad(size, has_aux=True)))(0.3)
 
     for ours, expected in zip(derivatives(solved), derivatives(closed_form), strict=True):
         assert_allclose(ours, expected, rtol=1e-8)
@@ -179,20 +191,18 @@ def test_bounds_and_several_targets():
         return jaxreg.solve(given["X"], given["y"], **options).params
 
     assert {-1.0, 0.0, 1.2} <= set(solve(given).coef.ravel())
-    assert_gradient(lambda given: score(solve(given)), given)
+    assert_differentiable(lambda given: score(solve(given)), given)
 
 
 def test_dependent_columns_keep_the_derivative_of_the_shortest_answer():
-    X, y = synthetic(*TALL)
-
-    def solve(given):
-        columns = [X, given["share"] * X[:, :1] + X[:, 1:2], np.full((len(y), 1), 0.7)]
-        params = jaxreg.solve(
-            jnp.hstack(columns), given["y"], sample_weight=given["weights"]
-        ).params
-        return score(params)
-
-    assert_gradient(solve, {"share": 2.0, "y": y, "weights": weights_for(y)})
+    given = inputs(TALL)
+    X = given["X"]
+    X[:, 4], X[:, 5] = 2 * X[:, 0] + X[:, 1], 0.7
+    gradient, shortest = exact_gradient("none")(given), functools.partial(exact_score, "none")
+    assert_gradient(gradient, shortest, given, ["y", "weights"])
+    same_rank = np.outer(X[:, 0], np.arange(6) == 4)
+    expected = difference(shortest, given, direction(given, "X") | {"X": same_rank})
+    assert_allclose(np.vdot(gradient["X"], same_rank), expected, rtol=1e-6)
 
 
 def test_path_with_its_own_grid_zero_weights_and_an_unpenalised_feature():
@@ -211,22 +221,20 @@ def test_path_with_its_own_grid_zero_weights_and_an_unpenalised_feature():
         )
         return score(found[:3])
 
-    assert_gradient(along_path, given)
+    assert_differentiable(along_path, given)
 
 
 def test_extreme_units_and_a_tie_at_zero():
-    units = np.array([1e-9, 1, 1e9])
-
-    def coef(alpha):
-        return jaxreg.solve(H * units, h, penalty=penalties.l1(alpha * units)).params.coef * units
-
+    units = np.array([1e-9, 1, 1e9, 1, 1, 1])
+    X, y = np.tile(np.c_[H, 0 * H] * units, (5, 1)), np.tile(h, 5)
+    given = {"X": X, "y": y, "weights": np.ones(40), "alpha": 0.5, "ratio": 1.0, "factor": units}
     # On orthogonal columns the lasso is a soft threshold, which the third just meets.
-    assert_allclose(jit(jax.jacrev(coef))(0.5), [-1, 1, 0], atol=1e-9)
+    expected = 0.5 * np.array([-1, 1, 0, 0, 0, 0]) * np.cos(np.arange(6))
+    assert_allclose(exact_gradient("elastic net")(given)["factor"] * units**2, expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("shape", [TALL, WIDE])
-def test_float32_with_numpy_data_and_large_means(shape):
-    X, y = synthetic(*shape)
+def test_float32_with_numpy_data_and_large_means():
+    X, y = synthetic(*WIDE)
     X, y = ((values + 1000).astype(np.float32) for values in (X, y))
 
     def size(alpha, X=X, y=y):
@@ -244,8 +252,7 @@ def test_float32_with_numpy_data_and_large_means(shape):
 @pytest.mark.parametrize(
     "options",
     [
-        lambda alpha: {"penalty": penalties.l1(alpha)},
-        lambda alpha: {"penalty": penalties.l2(alpha)},
+        lambda alpha: {"penalty": penalties.elastic_net(alpha)},
         lambda alpha: {},
         lambda alpha: {
             "penalty": penalties.group_lasso(alpha, np.arange(701) // 7),

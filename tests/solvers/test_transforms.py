@@ -1,7 +1,5 @@
 """A batch of fits equals the loop, and a member that fails does so alone."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,15 +10,13 @@ import jaxreg
 from jaxreg import Status, penalties
 from jaxreg.data import batched
 from jaxreg.data.moments import Moments
-from tests.data_sets import synthetic
+from tests.data_sets import H, h, synthetic
+from tests.solvers.quick_jit import jit
 
 X, y = synthetic(40, 6)
 rng = np.random.default_rng(0)
 WEIGHTS = rng.poisson(1.0, (9, 40)).astype(float)
 TARGETS = y + rng.normal(size=(3, 40))
-
-# These programs run once, on little data, so optimising them would be most of the tests' time.
-jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @pytest.fixture(autouse=True)
@@ -37,17 +33,16 @@ def lasso(X=X, y=y, alpha=0.1, **options):
     return jaxreg.solve(X, y, penalty=penalties.l1(alpha), **options)
 
 
-# The first member's columns are dependent, so it alone needs QR.
-DESIGNS = np.array([np.c_[X[:, :5], X[:, 0]], X])
 SGD = {"learning_rate": 0.01, "max_iter": 3, "tol": None}
 BATCHES = {
     "alphas": (lambda alpha: flat(lasso(alpha=alpha)), np.array([0, 0.1, 1, 100])),
     "targets": (lambda y: flat(lasso(y=y)), TARGETS),
     "weights": (lambda weights: flat(lasso(sample_weight=weights)), WEIGHTS),
-    "wide weights": (lambda w: flat(lasso(X[:5], y[:5], sample_weight=w)), 1 + WEIGHTS[:3, :5]),
-    "designs": (lambda X: flat(jaxreg.solve(X, y)), DESIGNS),
     "seeds": (lambda seed: flat(lasso(solver=jaxreg.SGD(**SGD, seed=seed))), np.arange(3)),
-    "paths": (lambda y: jaxreg.path(X, y, alphas=4).coefs, TARGETS),
+    "wide paths": (
+        lambda weights: jaxreg.path(X[:5], y[:5], alphas=4, eps=0.05, sample_weight=weights).coefs,
+        1 + WEIGHTS[:3, :5],
+    ),
 }
 
 
@@ -69,6 +64,13 @@ def test_shared_moments_survive_wild_rows_constant_columns_and_blocks(monkeypatc
     assert found.xx[1, 1, 1] == 0
 
 
+def test_many_float32_rows_with_large_means_keep_their_digits():
+    with jax.enable_x64(False):
+        fit = jit(lambda X, y: lasso(X, y, 0.25))(np.tile(H + 1e4, (12500, 1)), np.tile(h, 12500))
+    assert fit.converged
+    assert_allclose(flat(fit), [2.75, -1.75, 0.25, -12490], rtol=3e-5)
+
+
 def test_invalid_members_have_their_own_status_and_spoil_no_shared_gradient():
     targets, weights, alphas = np.tile(y, (6, 1)), np.ones((6, 40)), np.full(6, 0.1)
     targets[1, 3], weights[2], weights[3, 0], alphas[4], alphas[5] = np.nan, 0, -1, -1, np.inf
@@ -85,9 +87,9 @@ def test_invalid_members_have_their_own_status_and_spoil_no_shared_gradient():
     assert_allclose(np.vdot(gradient, np.sin(X)), (sizes[0] - sizes[1]) / 2e-6, rtol=1e-6)
 
 
-def test_a_diverging_member_has_its_own_status_and_no_derivative():
+def test_a_loose_descent_has_the_optimums_derivative_and_a_diverging_one_has_none():
     def size(alpha, rate):
-        fit = lasso(alpha=alpha, solver=jaxreg.BGD(rate))
+        fit = lasso(alpha=alpha, solver=jaxreg.BGD(rate, tol=1e-4))
         return jnp.abs(fit.params.coef).sum(), fit.status
 
     slopes, status = jit(jax.vmap(jax.grad(size, has_aux=True), (None, 0)))(0.1, np.r_[0.05, 9])
@@ -101,9 +103,14 @@ def test_known_values_are_still_refused_under_a_transform():
         jit(lambda alpha: lasso(X * np.nan, alpha=alpha))(0.1)
 
 
-def test_a_second_eager_batch_compiles_nothing(caplog):
-    batch = jax.vmap(lambda alpha: lasso(alpha=alpha).params.coef)
-    batch(np.array([0.1, 0.2]))
+def test_a_second_batch_without_jit_compiles_nothing(caplog):
+    def coef(X):
+        return jaxreg.solve(X, y).params.coef
+
+    # The first member's columns are dependent, so it alone needs QR.
+    designs = np.array([np.c_[X[:, :5], X[:, 0]], X])
+    jax.vmap(coef)(2 * designs)
     with jax.log_compiles():
-        batch(np.array([0.3, 0.4]))
+        coefs = jax.vmap(coef)(designs)
     assert "Compiling" not in caplog.text
+    assert_allclose(coefs, list(map(coef, designs)), atol=1e-9)

@@ -1,0 +1,11 @@
+"""`jax.jit` for programs that run once on little data, where optimising takes the longest."""
+
+import functools
+
+import jax
+
+OPTIONS = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+jit = functools.partial(jax.jit, compiler_options=OPTIONS)
