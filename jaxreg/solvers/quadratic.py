@@ -76,7 +76,7 @@ class Quadratic(NamedTuple):
 
     def residual(self, coef: Array) -> "Residual":
         correlation = self.xy - self.hessian.times(coef)
-        return Residual(correlation, self.yy - coef @ (self.xy + correlation))
+        return Residual(correlation, self.yy - (coef * (self.xy + correlation)).sum(axis=-1))
 
 
 class Residual(NamedTuple):
@@ -102,38 +102,38 @@ class Terms(NamedTuple):
         xp = namespace(coef, pull)
         least = xp.where(coef <= self.lower, -xp.inf, xp.where(coef > 0, self.l1, -self.l1))
         most = xp.where(coef >= self.upper, xp.inf, xp.where(coef < 0, -self.l1, self.l1))
-        return xp.clip(pull, least, most)
+        return xp.minimum(xp.maximum(pull, least), most)
 
 
-def duality_gap(
-    coef: Array, residual: Residual, terms: Terms, spread: Array, yy: Array, slack: float = 8
-) -> Array:
+def duality_gap(coef: Array, residual: Residual, terms: Terms, spread: Array, yy: Array) -> Array:
     """The duality gap from the rescaled residual, over the objective at zero.
 
-    A correlation within `slack` roundings of its optimal value counts as optimal. Otherwise a
+    A correlation within a few roundings of its optimal value counts as optimal. Otherwise a
     feature with no L1 weight would force the residual's scale to zero.
     """
-    xp = namespace(coef)
-    eps = epsilon(coef)
+    xp, eps = namespace(coef), epsilon(coef)
+    size = xp.abs(coef)
     pull = residual.correlation - terms.l2 * coef
-    held = terms.resistance(coef, pull)
-    sizes = spread * xp.abs(coef)
-    rounding = slack * eps * (spread * (sizes.sum() + xp.sqrt(yy)) + terms.l2 * xp.abs(coef))
-    pull = xp.where(xp.abs(pull - held) <= rounding, held, pull)
+    held, sizes = terms.resistance(coef, pull), spread * size
+    of_all = sizes.sum(axis=-1, keepdims=True) + yy**0.5
+    pull = xp.where(
+        xp.abs(pull - held) <= 8 * eps * (spread * of_all + terms.l2 * size), held, pull
+    )
 
     # The residual shrinks until no correlation passes its L1 weight towards an open side.
-    limit = xp.where(pull > 0, terms.upper, terms.lower)
+    limit, strength = xp.where(pull > 0, terms.upper, terms.lower), xp.abs(pull)
     unlimited = xp.isinf(limit)
-    scale = xp.min(xp.where(unlimited & (xp.abs(pull) > terms.l1), ratio(terms.l1, abs(pull)), 1))
-    pull = scale * pull
-    resting = xp.clip(0, terms.lower, terms.upper)
+    excessive = unlimited & (strength > terms.l1)
+    scale = ratio(terms.l1, excessive * strength, 1.0).min(axis=-1)
+    pull = scale[..., None] * pull
+    resting = xp.minimum(xp.maximum(terms.lower, 0), terms.upper)
     best = xp.where(unlimited | (xp.abs(pull) <= terms.l1), resting, limit)
-    of_penalty = terms.l1 @ (xp.abs(coef) - xp.abs(best)) - pull @ (coef - best)
+    of_penalty = (terms.l1 * (size - xp.abs(best)) - pull * (coef - best)).sum(axis=-1)
 
-    mean_square = xp.maximum(residual.mean_square, 0) + terms.l2 @ coef**2
+    mean_square = xp.maximum(residual.mean_square, 0) + (terms.l2 * size * size).sum(axis=-1)
     # Large coefficients that cancel make the loss itself uncertain, which the last term admits.
-    gap = 0.5 * (1 - scale) ** 2 * mean_square + xp.maximum(of_penalty, 0) + eps * (sizes @ sizes)
-    return ratio(2 * gap, xp.where(yy > 0, yy, mean_square))
+    gap = (1 - scale) ** 2 * mean_square + 2 * xp.maximum(of_penalty, 0)
+    return ratio(gap + 2 * eps * (sizes * sizes).sum(axis=-1), xp.where(yy > 0, yy, mean_square))
 
 
 def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 12) -> Array:

@@ -1,13 +1,13 @@
 """Triangular factors of a least-squares problem: Cholesky where it is safe, else pivoted QR."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.scipy.linalg
 import numpy as np
-import scipy.linalg
 from scipy.linalg import lapack
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
+from jaxreg.solvers.exact.pivots import qr_with_pivots
 
 
 class Factor(NamedTuple):
@@ -58,7 +58,7 @@ def pivoted_qr(A: Array, B: Array, noise: Array) -> tuple[Factor, Array, Array]:
     """
     xp, eps = namespace(A), epsilon(A)
     # Measured against its own noise, a column in tiny units is as good as any other.
-    Q, R, order = _linalg(A).qr(ratio(A, noise[None]), mode="economic", pivoting=True)
+    Q, R, order = qr_with_pivots(ratio(A, noise[None]))
     pivots = xp.abs(R.diagonal())
     independent = xp.cumprod(pivots > eps).astype(bool)
     identity = xp.eye(len(R), dtype=R.dtype)
@@ -81,7 +81,7 @@ def least_norm(E: Array, target: Array, independent: Array) -> Array:
     xp = namespace(E)
     # Householder QR respects rows of very different sizes if the large ones come first.
     by_size = xp.argsort(-xp.abs(E).max(axis=0))
-    Q, R, order = _linalg(E).qr(E.T[by_size], mode="economic", pivoting=True)
+    Q, R, order = qr_with_pivots(E.T[by_size])
     upper = xp.where(independent[:, None] & independent[None], R, xp.eye(len(R), dtype=R.dtype))
     return (Q @ solve_upper(upper, target[order], transposed=True))[xp.argsort(by_size)]
 
@@ -90,7 +90,3 @@ def solve_upper(upper: Array, target: Array, *, transposed: bool = False) -> Arr
     if isinstance(upper, np.ndarray):
         return lapack.dtrtrs(upper, target, trans=transposed)[0]
     return jax.scipy.linalg.solve_triangular(upper, target, trans=int(transposed))
-
-
-def _linalg(array: Array) -> Any:
-    return scipy.linalg if isinstance(array, np.ndarray) else jax.scipy.linalg

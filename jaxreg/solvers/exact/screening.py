@@ -4,18 +4,20 @@ A read of X is the dear step, so along a path one read checks several alphas.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
-from jaxreg.data.dataset import Dataset
+from jaxreg.data.dataset import FEW_FEATURES, Dataset
 from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit, solve_path
-from jaxreg.solvers.exact.padded import solve_whole
+from jaxreg.solvers.exact.hessians import Factored
+from jaxreg.solvers.exact.pivoting import solve_few
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.quadratic import Residual, Terms, duality_gap
+from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
 LEAST_GROWTH, GROWTH = 96, 1.5
@@ -37,9 +39,7 @@ def solve_on_host(
     start = np.clip(start, terms.lower, terms.upper)
     guess = _guess_from_sample(problem, alphas[0]) if _is_worth_sampling(data) else None
     if guess is None and data.has_few_features:
-        moments = problem.moments()
-        fit = solve_whole(moments, terms, alphas, start, tol, max_iter)
-        return fit, moments.y_mean[0] - fit.coef @ moments.x_mean
+        return _solve_whole(problem, terms, alphas, start, tol, max_iter)
     search = _Search(problem, start, tol)
     if guess is None:
         search.look(alphas[:1], start[None, search.set.features])
@@ -52,11 +52,20 @@ def solve_on_host(
             ahead = alphas[len(fits) :][:MOST_ALPHAS_A_READ]
             rounds += 1
             new = search.advance(ahead[ahead >= WIDEST_STRIDE * ahead[0]], rounds >= max_iter)
-            fits += [(*fit[:2], rounds if fit[2] else rounds - 1, *fit[3:]) for fit in new]
+            fits += [(coef, gap, rounds, *rest) for coef, gap, *rest in new]
             rounds = 0 if new else rounds
             advance(len(new) if len(alphas) > 1 else 1)
     *fields, intercepts = map(np.array, zip(*fits, strict=True))
     return Fit(*fields), intercepts
+
+
+def _solve_whole(problem: Problem, *arguments: Any) -> tuple[Fit, Array]:
+    moments = problem.moments()
+    with blas_for(moments.xx.size):
+        fit = solve_few(
+            Quadratic(Factored(moments.xx), moments.xy[:, 0], moments.yy[0]), *arguments
+        )
+    return fit, moments.y_mean[0] - fit.coef @ moments.x_mean
 
 
 class _Search:
@@ -81,7 +90,7 @@ class _Search:
         features, fits = self.set.features, self._solve(alphas, 1 if is_rough else KERNEL_ROUNDS)
         done = []
         for index, correlation in enumerate(self.look(alphas, fits.coef)):
-            coef, gap, rounds, status = (field[index] for field in fits)
+            coef, gap, _, status = (field[index] for field in fits)
             self.coef = np.zeros_like(self.coef)
             self.coef[features] = coef
             eagerness = self._eagerness(alphas[index], correlation)
@@ -93,7 +102,7 @@ class _Search:
             elif is_rough or (len(missed) and (done or not is_last_round)):
                 break
             intercept = self.set.y_mean - coef @ self.set.x_mean
-            done.append((self.coef, gap, rounds, int(status), intercept))
+            done.append((self.coef, gap, int(status), intercept))
         return done
 
     def _solve(self, alphas: np.ndarray, most_rounds: int) -> Fit:
@@ -101,9 +110,10 @@ class _Search:
         if len(features) == 0:
             return Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
         terms = Terms(*(values[features] for values in self.terms))
-        start = self.coef[features]
+        quadratic = self.set.quadratic()
+        solve = solve_few if len(features) <= FEW_FEATURES and most_rounds > 1 else solve_path
         with blas_for(len(features) ** 2):
-            return solve_path(self.set.quadratic(), terms, alphas, start, self.tol / 4, most_rounds)
+            return solve(quadratic, terms, alphas, self.coef[features], self.tol / 4, most_rounds)
 
     def _eagerness(self, alpha: float, correlation: Array) -> Array:
         """Above 1 for a coefficient at zero that would move."""
@@ -163,7 +173,5 @@ def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray | None:
     data = problem.data
     sample = replace(problem, data=data.subset(np.arange(0, data.n_rows, ROWS_A_SAMPLED_ROW)))
     alphas, start = np.array([0.7 * alpha]), np.zeros(data.n_features)
-    guess = np.flatnonzero(
-        solve_whole(sample.moments(), problem.terms(), alphas, start, 1e-6, 20).coef
-    )
+    guess = np.flatnonzero(_solve_whole(sample, problem.terms(), alphas, start, 1e-6, 20)[0].coef)
     return guess if len(guess) <= data.n_features // 4 else None

@@ -76,12 +76,11 @@ def test_duplicate_columns_do_not_stop_it(shape):
     assert lasso_gap(X, y, Lasso(0.01).fit(X, y).coef_, 0.01) <= 1e-8
 
 
-@pytest.mark.parametrize("shape", [(50, 10), (30, 400)])
-def test_a_warm_start_at_the_answer_takes_no_rounds(shape):
-    X, y = synthetic(*shape)
-    model = Lasso(0.05, warm_start=True).fit(X, y)
-    assert model.n_iter_ > 0
-    assert model.fit(X, y).n_iter_ == 0
+def test_a_warm_start_at_the_answer_takes_one_round():
+    X, y = make_data(200, 1000)
+    model = Lasso(0.02, warm_start=True).fit(X, y)
+    assert model.n_iter_ > 1
+    assert model.fit(X, y).n_iter_ == 1
     model.set_params(alpha=0.2).fit(X, y)
     assert_allclose(model.coef_, Lasso(0.2).fit(X, y).coef_, atol=1e-8)
 
