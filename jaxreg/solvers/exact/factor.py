@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
-from jaxreg.solvers.exact.pivots import qr_with_pivots
+from jaxreg.solvers.exact.qr import qr_with_pivots
 
 
 class Factor(NamedTuple):
