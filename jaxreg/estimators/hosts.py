@@ -9,7 +9,7 @@ import numpy as np
 from jaxreg._arrays import Array, full_precision
 from jaxreg.estimators.streaming import Streaming
 from jaxreg.estimators.streams.checkpoint import describe_options
-from jaxreg.estimators.streams.exchange import HostError, exchange
+from jaxreg.estimators.streams.exchange import HostError, exchange, wait_for_all
 from jaxreg.estimators.streams.state import Stream
 from jaxreg.estimators.streams.summary import merged
 from jaxreg.estimators.streams.tally import Tally
@@ -34,6 +34,7 @@ def fit_across_hosts(model: Model, chunks: Iterable[tuple[Array, ...]]) -> Model
     """
     if not isinstance(model, Streaming):
         raise TypeError(f"model must be one of jaxreg's estimators, got {model!r:.60}")
+    wait_for_all()
     with model._all_or_nothing():
         _check_same(exchange(describe_options(model)))
         stream = _read_in_step(_states(model, chunks))

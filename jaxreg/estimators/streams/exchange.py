@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
+from jax.experimental.multihost_utils import live_devices, process_allgather
 
 from jaxreg._arrays import full_precision
 from jaxreg.data.blocks import padded_size
@@ -20,6 +20,13 @@ SHORT_MESSAGE = 1024
 
 class HostError(RuntimeError):
     """Another process of `fit_across_hosts` has failed, or cannot be reached."""
+
+
+def wait_for_all() -> None:
+    """For as long as it takes. Between CPUs, a first collective would give up after 30 seconds."""
+    if jax.process_count() > 1:
+        with live_devices(jax.devices()):
+            pass
 
 
 def exchange(value: Any) -> list[Any]:

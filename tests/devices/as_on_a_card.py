@@ -1,0 +1,136 @@
+"""The route that a GPU takes, with a CPU device standing in for it. Run by test_devices.py."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import jaxreg
+from jaxreg.data import dataset, device_pass, fitted, placement
+from jaxreg.data.dataset import Dataset
+from jaxreg.penalties import l1, l2
+from tests.data_sets import synthetic
+from tests.devices.cases import EXACT, assert_same, outcome, tall
+from tests.devices.lowering import compiled_functions, faults, lowered_for_cuda
+from tests.solvers import test_contract
+
+
+@pytest.fixture(scope="module", autouse=True)
+def programs():
+    """All that these tests run is also lowered for CUDA. The last of them judges it."""
+    functions = {function.__name__ for *_, function in compiled_functions()}
+    with lowered_for_cuda() as programs:
+        yield functions, programs
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setattr(placement, "HOST_PLATFORMS", ())
+    monkeypatch.setattr(dataset, "WORTH_SENDING", 0)
+
+
+@pytest.fixture
+def short_blocks(monkeypatch):
+    for size in ("ROOMY_BLOCK", "CARD_BLOCK"):
+        monkeypatch.setattr(device_pass, size, 128 * 7)
+
+
+def on_card(arrays):
+    with jax.enable_x64(True):
+        return jax.device_put(arrays)
+
+
+@pytest.fixture
+def lying_there(card, monkeypatch):
+    """Every X is on the card by the time that it is checked."""
+    checked = Dataset.checked
+    monkeypatch.setattr(Dataset, "checked", lambda X, *rest: checked(jax.device_put(X), *rest))
+
+
+CONTRACT = {name: test for name, test in vars(test_contract).items() if name.startswith("test_")}
+del CONTRACT["test_it_runs_under_jit_in_float32"]  # Traced code has only one route.
+TestRowsOnTheCard, TestRowsSentToTheCard = (
+    pytest.mark.usefixtures(fixture)(
+        pytest.mark.parametrize("solver", solvers)(
+            type("Contract", (), {name: staticmethod(test) for name, test in CONTRACT.items()})
+        )
+    )
+    for fixture, solvers in (("lying_there", ["auto", "bgd", "mbgd"]), ("card", ["auto"]))
+)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_every_route_gives_the_hosts_fit(name, request, short_blocks):
+    model, make = EXACT[name]
+    expected = clone(model).fit(*make())
+    request.getfixturevalue("card")
+    arrays = on_card(make())
+    found = clone(model).fit(*arrays)
+    assert_same(outcome(found), outcome(expected))
+    assert_allclose(found.predict(arrays[0]), expected.predict(make()[0]), rtol=1e-8)
+
+
+def test_the_lowering_check_sees_a_rounded_product_and_a_callback():
+    def lowered(function):
+        return jax.jit(function).lower(jnp.eye(2)).as_text()
+
+    assert faults(lowered(lambda A: A @ A))
+    assert faults(lowered(lambda A: jax.pure_callback(np.sin, A, A)))
+
+
+def test_host_rows_cross_in_blocks_ahead_of_the_arithmetic(card, short_blocks, monkeypatch):
+    X, y = synthetic(1000, 6)
+    X, events, run = X.astype(np.float32), [], device_pass._run
+
+    def launch(piece, *rest):
+        events.append((piece.X.shape, piece.X.dtype))
+        return run(piece, *rest)
+
+    monkeypatch.setattr(device_pass, "_run", launch)
+    monkeypatch.setattr(jax, "device_get", lambda result: events.append("wait") or result)
+    moments = Dataset(X, y[:, None]).moments()
+    block = ((128, 6), np.float32)
+    assert events == 3 * [block] + 5 * ["wait", block] + 3 * ["wait"]
+    assert_allclose(moments.xx, np.cov(X.T.astype(float), ddof=0), rtol=1e-12)
+
+
+def test_predictions_are_made_in_blocks(monkeypatch):
+    X, y = synthetic(403, 3)
+    model = jaxreg.Ridge(degree=2).fit(X, y)
+    monkeypatch.setattr(fitted, "CARD_BLOCK", 900)
+    assert_allclose(model.predict(on_card(X)), model.predict(X), rtol=1e-12)
+
+
+def test_float32_rows_are_added_up_in_float64(request):
+    X, y = (np.float32(values + 1e4) for values in tall())
+    expected = jaxreg.Lasso(0.01).fit(X.astype(float), y.astype(float)).coef_
+    request.getfixturevalue("card")
+    model = jaxreg.Lasso(0.01).fit(*on_card((X, y)))
+    assert_allclose(model.coef_, expected, rtol=2e-7)
+    assert model.coef_.dtype == model.predict(on_card(X)).dtype == np.float32
+
+
+def test_every_kernel_lowers_for_cuda_at_full_precision_with_no_callback(card, programs):
+    (functions, lowered), (X, y) = programs, synthetic()
+    jaxreg.datasets.make_regression(8, 2)
+    jaxreg.minimize(lambda x: x @ x, np.ones(2))
+    jaxreg.bootstrap(X, y, 5000)
+    jaxreg.Ridge(solver="mbgd").partial_fit(X, y)
+    jaxreg.solve(X, y, loss=jaxreg.losses.log_cosh, penalty=lambda coef: coef @ coef)
+
+    def traced(X, y, alpha):
+        fits = (jaxreg.solve(X, y, penalty=penalty(alpha)) for penalty in (l1, l2))
+        return sum(fit.params.coef.sum() for fit in fits)
+
+    exported = jax.export.export(jax.jit(jax.value_and_grad(traced, 2)), platforms=["cuda"])
+    lowered = [*lowered, ("traced", exported(X, y, 0.1).mlir_module())]
+    assert [(name, faults(text)) for name, text in lowered if faults(text)] == []
+    inner = re.findall(
+        r"func\.func private @(\w+?)(?:_\d+)?\(", "".join(text for _, text in lowered)
+    )
+    never_run = functions - {name for name, _ in lowered} - set(inner)
+    assert not never_run, "make a call above that runs these"
