@@ -18,6 +18,9 @@ PyTree: TypeAlias = Any
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_HOST = (np.ndarray, np.generic, float, int)
+"""These are far quicker to recognise than a JAX array, which small fits notice."""
+
 # Names load on first use, so this module may be imported in the middle of a trace.
 with jax.core.eval_context():
     _OUTSIDE_TRANSFORMS = get_opaque_trace_state()
@@ -31,7 +34,7 @@ def tracing() -> bool:
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` under a transform or for JAX arrays, else `numpy`."""
     for array in arrays:
-        if not isinstance(array, np.ndarray | np.generic | float) and isinstance(array, jax.Array):
+        if not isinstance(array, _HOST) and isinstance(array, jax.Array):
             return jnp
     return jnp if tracing() else np
 
@@ -49,7 +52,12 @@ def epsilon(array: Array) -> float:
 
 def ratio(numerator: Array, denominator: Array, default: Array = 0.0) -> Array:
     """The quotient where the denominator is positive, and `default` elsewhere."""
-    xp = namespace(numerator, denominator)
+    if isinstance(numerator, _HOST) and isinstance(denominator, _HOST) and type(default) is float:
+        if isinstance(denominator, float) and denominator > 0:
+            return np.divide(numerator, denominator)
+        xp: Any = np
+    else:
+        xp = namespace(numerator, denominator)
     usable = denominator > 0
     return xp.where(usable, numerator / xp.where(usable, denominator, 1), default)
 

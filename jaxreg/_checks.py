@@ -17,6 +17,8 @@ def is_traced(value: Any) -> bool:
 
 def real_array(name: str, values: Any) -> Array:
     """`values` as an array of real numbers, in their own dtype and without a copy if possible."""
+    if type(values) is np.ndarray and values.dtype.kind == "f":
+        return values
     if is_sparse(values):
         raise TypeError(f"{name} is sparse; pass a dense array, such as {name}.toarray()")
     if np.ma.is_masked(values):
@@ -54,7 +56,7 @@ def check_range(
     name: str, value: Any, *, most: float = math.inf, positive: bool = False, ndim: int = 0
 ) -> Array:
     """A finite value from 0 to `most`: a number, or an array of up to `ndim` dimensions."""
-    if type(value) is float and 0 < value < most:
+    if type(value) is float and 0 < value <= most and value < math.inf:
         return value
     if value is None or isinstance(value, str):
         raise ValueError(f"{name} must be a number, got {value!r}")

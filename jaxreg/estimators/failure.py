@@ -30,7 +30,7 @@ class DivergenceError(ArithmeticError, ValueError):
 
 def report(solver: Solver, problem: Problem, solution: Solution, where: str = "") -> None:
     """Raise if any fit in `solution` diverged, and warn if any stopped short."""
-    worst = solution.status.max()
+    worst = int(solution.status.max())
     if worst == Status.DIVERGED:
         raise _divergence(solver, problem, solution)
     if worst > Status.COMPLETED:

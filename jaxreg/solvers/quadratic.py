@@ -116,9 +116,12 @@ def duality_gap(coef: Array, residual: Residual, terms: Terms, spread: Array, yy
     pull = residual.correlation - terms.l2 * coef
     held, sizes = terms.resistance(coef, pull), spread * size
     of_all = sizes.sum(axis=-1, keepdims=True) + yy**0.5
-    pull = xp.where(
-        xp.abs(pull - held) <= 8 * eps * (spread * of_all + terms.l2 * size), held, pull
-    )
+    settled = xp.abs(pull - held) <= 8 * eps * (spread * of_all + terms.l2 * size)
+    # Large coefficients that cancel make the loss itself uncertain.
+    doubt = 2 * eps * (sizes * sizes).sum(axis=-1)
+    if xp is np and yy > 0 and settled.all():
+        return doubt / yy
+    pull = xp.where(settled, held, pull)
 
     # The residual shrinks until no correlation passes its L1 weight towards an open side.
     limit, strength = xp.where(pull > 0, terms.upper, terms.lower), xp.abs(pull)
@@ -131,9 +134,8 @@ def duality_gap(coef: Array, residual: Residual, terms: Terms, spread: Array, yy
     of_penalty = (terms.l1 * (size - xp.abs(best)) - pull * (coef - best)).sum(axis=-1)
 
     mean_square = xp.maximum(residual.mean_square, 0) + (terms.l2 * size * size).sum(axis=-1)
-    # Large coefficients that cancel make the loss itself uncertain, which the last term admits.
-    gap = (1 - scale) ** 2 * mean_square + 2 * xp.maximum(of_penalty, 0)
-    return ratio(gap + 2 * eps * (sizes * sizes).sum(axis=-1), xp.where(yy > 0, yy, mean_square))
+    gap = (1 - scale) ** 2 * mean_square + 2 * xp.maximum(of_penalty, 0) + doubt
+    return ratio(gap, xp.where(yy > 0, yy, mean_square))
 
 
 def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 12) -> Array:

@@ -85,12 +85,14 @@ class Solution:
 
     def only_target(self) -> "Solution":
         """This solution without its axis of targets, which has length 1."""
-        fields = jax.tree.map(
-            lambda leaf: leaf[0], (self.params, self.status, self.n_iter, self.gap)
+        params = Params(self.params.coef[0], self.params.intercept[0])
+        status, n_iter, gap = (
+            self.status[0],
+            self.n_iter[0],
+            None if self.gap is None else self.gap[0],
         )
-        params, status, n_iter, gap = fields
         if isinstance(status, np.generic):
-            status, n_iter = Status(status), int(n_iter)
+            status, n_iter = Status(int(status)), int(n_iter)
         history = None if self.history is None else self.history[0]
         return Solution(params, status, n_iter, gap, self.solver, history)
 

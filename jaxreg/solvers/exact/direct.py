@@ -22,7 +22,7 @@ HARMLESS_CONDITION = 1e5
 """Up to here, it gives 11 digits of the largest standardised coefficient unaided."""
 FLAWLESS_CONDITION = 1e3
 """And up to here 13, which is the aim where a pass over the rows is cheap."""
-CHEAP_TO_REFINE = 2**20
+CHEAP_TO_REFINE, CHEAP_FOR_POLYNOMIALS = 2**12, 2**20
 
 
 class Factorised(NamedTuple):
@@ -137,14 +137,15 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
     moments, data = problem.marginals(), problem.data
     start = np.vstack([problem.intercept(coef.T), coef])
     needed = factor.condition > HARMLESS_CONDITION or found.row_space is not None
-    if not needed and data.n_rows * data.n_features <= CHEAP_TO_REFINE:
+    # Plain coefficients are differences of centred ones, and so need digits to spare.
+    needed |= data.expansion.degree > 1 and data.size <= CHEAP_FOR_POLYNOMIALS
+    if not needed and data.size <= CHEAP_TO_REFINE:
         spread = np.sqrt(moments.variance)
         error = factor.condition * np.sqrt(moments.yy)
         of_intercept = error * ratio(abs(moments.x_mean), spread).sum() + abs(moments.y_mean)
         sizes = np.abs(spread[:, None] * coef)[spread > 0]
         needed = (
-            data.expansion.degree > 1
-            or factor.condition > FLAWLESS_CONDITION
+            factor.condition > FLAWLESS_CONDITION
             or np.any(of_intercept > FLAWLESS_CONDITION * np.abs(start[0]))
             or np.any(error > HARMLESS_CONDITION * sizes)
         )

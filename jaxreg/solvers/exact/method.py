@@ -44,13 +44,12 @@ class Exact(Solver):
         problem = _with_half_squared_error(problem)
         if _is_smooth(problem):
             return _direct_route(problem)(problem, self.tol_for(problem.data))
-        fit, intercept = self._fit_path(problem, np.ones(1), init)
-        return _solution(Fit(*(field[0] for field in fit)), intercept[0])
+        return _solution(*self._fit(problem, np.ones(1), init, 0))
 
     def solve_path(self, problem: Problem, alphas: Array) -> Solution:
         problem = _with_half_squared_error(problem)
         if not _is_smooth(problem):
-            return _solution(*self._fit_path(problem, alphas, None))
+            return _solution(*self._fit(problem, alphas, None, slice(None)))
         data = problem.data
         if not tracing() and len(alphas) > 2 and alphas.min() > 0 and problem.terms().l2.any():
             is_small = data.suits_moments if data.is_tall else has_kernel(data)
@@ -58,13 +57,15 @@ class Exact(Solver):
                 return solution
         return super().solve_path(problem, alphas)
 
-    def _fit_path(self, problem: Problem, alphas: Array, init: Params | None) -> tuple[Fit, Array]:
-        """Fits and their intercepts, with axes of alphas, then targets."""
+    def _fit(
+        self, problem: Problem, alphas: Array, init: Params | None, wanted: int | slice
+    ) -> tuple[Fit, Array]:
+        """Fits and their intercepts at the `wanted` alphas, for every target."""
         data = problem.data
         starts = namespace().zeros((data.n_targets, data.n_features)) if init is None else init.coef
         if tracing():
             fit = traced.active_set_fits(problem, alphas, starts, self.tol_for(data), self.max_iter)
-            return fit, problem.intercept(fit.coef)
+            return Fit(*(field[wanted] for field in fit)), problem.intercept(fit.coef)[wanted]
         # One sparse fit is cheaper from the rows, but the Gram matrix pays once it is shared.
         if data.suits_moments and (data.is_placed or len(alphas) * data.n_targets > 1):
             data.moments()
@@ -75,7 +76,9 @@ class Exact(Solver):
                 fit, intercept = solve_on_host(problem.target(index), *options)
                 fits.append((*fit, intercept))
                 advance(1)
-        *fields, intercept = (np.array(field).swapaxes(0, 1) for field in zip(*fits, strict=True))
+        *fields, intercept = (
+            np.array(field).swapaxes(0, 1)[wanted] for field in zip(*fits, strict=True)
+        )
         return Fit(*fields), intercept
 
 

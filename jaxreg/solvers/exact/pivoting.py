@@ -25,7 +25,7 @@ def solve_few(
     spread = np.sqrt(quadratic.hessian.diagonal())
     coefs, rounds = np.empty((len(alphas), len(start))), np.ones(len(alphas), int)
     guesser, coef, done = _Guesser(quadratic, terms), start * (spread * quadratic.yy > 0), 0
-    coef = coef.clip(terms.lower, terms.upper)
+    coef = np.minimum(np.maximum(coef, terms.lower), terms.upper)
 
     def by_kernel(index: int, start: Array) -> Fit:
         fit = solve_path(quadratic, terms, alphas[index : index + 1], start, tol, max_iter)
@@ -39,10 +39,12 @@ def solve_few(
                 found = by_kernel(done, coef).coef
             coefs[done : done + len(found)] = found
             coef, done = found[-1], done + len(found)
-    scaled = terms.scaled(alphas[:, None])
-    gaps = duality_gap(coefs, quadratic.residual(coefs), scaled, spread, quadratic.yy)
+    # Broadcasting costs more than the arithmetic, so one alpha goes without its axis.
+    points, scales = (coefs[0], alphas[0]) if len(alphas) == 1 else (coefs, alphas[:, None])
+    residuals, scaled = quadratic.residual(points), terms.scaled(scales)
+    gaps = np.atleast_1d(duality_gap(points, residuals, scaled, spread, quadratic.yy))
     statuses = np.full(len(alphas), int(Status.CONVERGED))
-    for index in np.flatnonzero(~(gaps <= tol)):
+    for index in (~(gaps <= tol)).nonzero()[0]:
         fit = by_kernel(index, coefs[index])
         gaps[index], statuses[index] = fit.gap[0], fit.status[0]
     return Fit(coefs, gaps, rounds, statuses)
@@ -53,59 +55,57 @@ class _Guesser:
         assert isinstance(quadratic.hessian, Factored)
         self.matrix, self.xy, self.terms = quadratic.hessian.matrix, quadratic.xy, terms
         variance = quadratic.hessian.diagonal()
-        self.damping, self.varies = rounding_of(variance), variance > 0
+        self.damped, self.varies = self.matrix + np.diag(rounding_of(variance) / 16), variance > 0
         self.has_l2 = terms.l2.any()
-        self.is_bounded = np.isfinite(terms.lower).any() or np.isfinite(terms.upper).any()
+        self.is_bounded = terms.lower.max() > -np.inf or terms.upper.min() < np.inf
 
     def run(self, coef: Array, alphas: np.ndarray) -> np.ndarray | None:
         """The optima at the first few alphas, or `None` if the guesses do not settle."""
-        alphas = alphas[:, None]
-        held, signs = coef, np.sign(coef)
-        free = self.varies & (coef != 0) & (self.terms.lower < coef) & (coef < self.terms.upper)
+        lower, upper = self.terms.lower, self.terms.upper
+        held, signs, free = coef, np.sign(coef), self.varies & (coef != 0)
+        if self.is_bounded:
+            free &= (lower < coef) & (coef < upper)
+        scaled = self.terms.scaled(alphas[:, None])
         for _ in range(MOST_GUESSES):
-            if (coefs := self._solve(free, signs, held * ~free, alphas)) is None:
+            if self.has_l2 and np.count_nonzero(free) > 2 * LONGEST_RUN:
+                scaled = self.terms.scaled(alphas[:1, None])  # Each alpha needs its own factor.
+            if (coefs := self._solve(free, signs, held, scaled)) is None:
                 return None
-            wrong, landed, pushed = self._review(coefs, free, signs, alphas[: len(coefs)])
-            is_wrong = wrong.any(axis=1)
-            if not is_wrong[0]:
-                return coefs[: is_wrong.argmax() or None]
-            held, signs = landed[0], np.where(wrong[0] & ~free, pushed[0], signs)
-            free = free ^ wrong[0]
+            wrong, landed, pushed = self._review(coefs, free, signs, scaled)
+            if not wrong[0].any():
+                return coefs[: wrong.any(axis=1).argmax() or None]
+            held, signs, free = landed[0], np.where(free, signs, pushed), free ^ wrong[0]
         return None
 
-    def _solve(self, free: Array, signs: Array, held: Array, alphas: Array) -> np.ndarray | None:
-        index = free.nonzero()[0]
-        if self.has_l2 and len(index) > 2 * LONGEST_RUN:  # Each alpha needs its own factor.
-            alphas = alphas[:1]
-        coefs = held + 0 * alphas
+    def _solve(self, free: Array, signs: Array, held: Array, terms: Terms) -> np.ndarray | None:
+        index, coefs = free.nonzero()[0], np.zeros(terms.l1.shape)
+        targets = self.xy - terms.l1 * signs
+        if self.is_bounded:
+            coefs += held * ~free
+            targets -= coefs[0] @ self.matrix
         if len(index) == 0:
             return coefs
-        rows = self.matrix.take(index, axis=0)
-        targets = self.xy[index] - alphas * (self.terms.l1 * signs)[index]
-        if self.is_bounded:
-            targets -= rows @ held
-        system = rows.take(index, axis=1)
-        system.flat[:: len(index) + 1] += self.damping[index]
-        if self.has_l2:
-            systems = system + alphas[:, :, None] * np.diag(self.terms.l2[index])
+        system, targets = self.damped.take(index, 0).take(index, 1), targets.take(index, 1)
+        if self.has_l2 and len(coefs) > 1:
+            systems = system + terms.l2[:, index, None] * np.eye(len(index))
             coefs[:, index] = np.linalg.solve(systems, targets[:, :, None])[:, :, 0]
             return coefs
+        if self.has_l2:
+            system += np.diag(terms.l2[0, index])
         _, solutions, failed = dposv(system.T, targets.T, overwrite_a=True, overwrite_b=True)
         coefs[:, index] = solutions.T
         return None if failed else coefs
 
     def _review(
-        self, coefs: Array, free: Array, signs: Array, alphas: Array
+        self, coefs: Array, free: Array, signs: Array, terms: Terms
     ) -> tuple[Array, Array, Array]:
-        """Which guesses are wrong, where a wrongly free one stops, and a held one's sign."""
-        l1, l2, lower, upper = self.terms
-        pull, limit = self.xy - coefs @ self.matrix, ENTRY * alphas * l1
-        landed = coefs * (coefs * signs * l1 >= 0)
-        if self.is_bounded:
-            landed = landed.clip(lower, upper)
-            pull -= alphas * l2 * coefs
-            pull -= self.terms.scaled(ENTRY * alphas).resistance(coefs, pull)
-            wants_out, pushed = pull != 0, np.sign(np.where(coefs == 0, pull, coefs))
-        else:
-            wants_out, pushed = np.abs(pull) > limit, np.sign(pull)
-        return np.where(free, landed != coefs, wants_out & self.varies), landed, pushed
+        """Which guesses are wrong, where a free one has to stop, and the sign a held one takes."""
+        pull, crossed = self.xy - coefs @ self.matrix, coefs * (signs * self.terms.l1) < 0
+        if not self.is_bounded:
+            wants_out = np.abs(pull) > ENTRY * terms.l1
+            return np.where(free, crossed, wants_out & self.varies), coefs, np.sign(pull[0])
+        landed = np.where(crossed, 0, coefs).clip(terms.lower, terms.upper)
+        pull -= terms.l2 * coefs
+        pull -= terms.scaled(ENTRY).resistance(coefs, pull)
+        pushed = np.sign(np.where(coefs[0] == 0, pull[0], coefs[0]))
+        return np.where(free, landed != coefs, (pull != 0) & self.varies), landed, pushed

@@ -36,10 +36,10 @@ def solve_on_host(
 ) -> tuple[Fit, Array]:
     """The fit at each alpha, and its intercept."""
     data, terms = problem.data, problem.terms()
-    start = np.clip(start, terms.lower, terms.upper)
     guess = _guess_from_sample(problem, alphas[0]) if _is_worth_sampling(data) else None
     if guess is None and data.has_few_features:
         return _solve_whole(problem, terms, alphas, start, tol, max_iter)
+    start = np.clip(start, terms.lower, terms.upper)
     search = _Search(problem, start, tol)
     if guess is None:
         search.look(alphas[:1], start[None, search.set.features])
