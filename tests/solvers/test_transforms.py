@@ -35,7 +35,7 @@ def lasso(X=X, y=y, alpha=0.1, **options):
 
 SGD = {"learning_rate": 0.01, "max_iter": 3, "tol": None}
 BATCHES = {
-    "alphas": (lambda alpha: flat(lasso(alpha=alpha)), np.array([0, 0.1, 1, 100])),
+    "alphas": (lambda alpha: flat(lasso(alpha=alpha)), np.append(0, np.geomspace(1e-3, 100, 500))),
     "targets": (lambda y: flat(lasso(y=y)), TARGETS),
     "weights": (lambda weights: flat(lasso(sample_weight=weights)), WEIGHTS),
     "seeds": (lambda seed: flat(lasso(solver=jaxreg.SGD(**SGD, seed=seed))), np.arange(3)),

@@ -5,16 +5,18 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.custom_batching import custom_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxreg._arrays import Array, epsilon, ratio
+from jaxreg._arrays import Array, PyTree, epsilon, ratio
 from jaxreg.solvers.exact import active_set
 from jaxreg.solvers.exact.direct import solution_of, solve_tall
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Root, Terms
 from jaxreg.solvers.solution import Solution
 
+WORTH_TWO_LOOPS = 500
+"""Members of a batch."""
 HARMLESS_CONDITION = {4: 1e2, 8: 1e5}
 """By the bytes of a float: up to here, the Gram matrix alone gives 5 digits, or 11."""
 
@@ -39,11 +41,11 @@ def active_set_fits(
         lambda values: jnp.asarray(values, quadratic.xy.dtype),
         (problem.terms(), alphas, starts, tol, max_iter),
     )
-    # In lockstep, every member of a batch would take the slowest one's steps, out of cache.
-    solve = sequential_vmap(_each_target) if jax.default_backend() == "cpu" else _each_target
+    solve = _one_by_one if jax.default_backend() == "cpu" else _each_target
     return active_set.Fit(*(field.swapaxes(0, 1) for field in solve(quadratic, *numbers)))
 
 
+@jax.jit
 def _each_target(
     quadratic: Quadratic, terms: Terms, alphas: Array, starts: Array, tol: Array, max_iter: Array
 ) -> active_set.Fit:
@@ -53,6 +55,25 @@ def _each_target(
         return active_set.solve_path(own, terms, alphas, start, tol, max_iter)
 
     return lax.map(of_target, (quadratic.xy, quadratic.yy, starts))
+
+
+_one_by_one = custom_vmap(_each_target)
+
+
+@_one_by_one.def_vmap
+def _in_turn(size: int, varies: list[PyTree], *arguments: PyTree) -> tuple[PyTree, PyTree]:
+    """In lockstep, every member of a batch would take the slowest one's steps, out of cache."""
+
+    def of_member(index: Array) -> active_set.Fit:
+        own = jax.tree.map(lambda leaf, own: leaf[index] if own else leaf, [*arguments], [*varies])
+        return _one_by_one(*own)
+
+    # Two loops run on two cores, but each one more has to be compiled too.
+    parts = jnp.array_split(jnp.arange(size), 2 if size >= WORTH_TWO_LOOPS else 1)
+    fits = jax.tree.map(
+        lambda *ends: jnp.concatenate(ends), *(lax.map(of_member, p) for p in parts)
+    )
+    return fits, jax.tree.map(lambda _: True, fits)
 
 
 def direct_fit(problem: Problem, tol: Array) -> Solution:
