@@ -8,6 +8,7 @@ nav:
       - plots.md
       - saving.md
       - streams.md
+      - devices.md
       - datasets.md
       - differentiation.md
       - inference.md
@@ -19,7 +20,6 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 markdown_extensions:
-  - pycon
   - tables
   - pymdownx.highlight
   - pymdownx.superfences

@@ -77,7 +77,9 @@ def check_gradient(
             raise ValueError(f"f must return a scalar, got shape {shape}")
         yours = _flatten_like(x, grad_f(x, *args))
         autodiff = _flatten_like(x, jax.grad(f)(x, *args))
-        differences, doubt = _finite_differences(lambda v: float(f(unravel(v), *args)), point)
+        differences, doubt = _finite_differences(
+            lambda v: float(f(unravel(jnp.asarray(v)), *args)), point
+        )
 
     trusted = np.isfinite(autodiff)
     truth = np.where(trusted, autodiff, differences)

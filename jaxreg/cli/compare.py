@@ -8,12 +8,14 @@ import click
 import numpy as np
 
 import jaxreg
-from jaxreg.cli.data import Chunk, open_data
+from jaxreg.cli.data import Chunk, choose_columns, read_data, table_format
 from jaxreg.cli.fit import fitted
+from jaxreg.cli.tables.source import open_table
 
 
 def run(given: SimpleNamespace) -> None:
-    with open_data(given) as data:
+    with open_table(given.file, table_format(given)) as table:
+        data = read_data(table, choose_columns(table, given), given)
         alpha = given.alpha
         if alpha is None and given.model != "ols":
             alpha = fitted(SimpleNamespace(**vars(given), solver="auto"), data)[0].alpha_

@@ -1,25 +1,41 @@
 """The rows that a fit uses: features, target and weights, less any that are dropped or held out."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
 
 from jaxreg.cli.errors import BadInput
+from jaxreg.cli.scores import Scores, on_rows
 from jaxreg.cli.tables.cells import tidy
 from jaxreg.cli.tables.delimited import Format
 from jaxreg.cli.tables.rows import Column, Rows, read_rows
-from jaxreg.cli.tables.source import Table, open_table
+from jaxreg.cli.tables.source import Table
+
+MOST_BYTES_IN_MEMORY = 128 << 20
+
+
+class Choice(NamedTuple):
+    """Columns by name."""
+
+    features: list[str]
+    roles: list[str]
+    """The target, and then any weights."""
+    categorical: list[str]
 
 
 class Chunk(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
+
+    @classmethod
+    def of(cls, block: np.ndarray, width: int) -> "Chunk":
+        weights = block[:, -1] if block.shape[1] > width + 1 else None
+        return cls(block[:, :width], block[:, width], weights)
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,12 @@ class Data:
     def n_dropped(self) -> int:
         return self.rows.n_rows - self.rows.n_empty - self.rows.n_complete
 
+    @property
+    def is_large(self) -> bool:
+        """Whether the rows should be streamed. The moments of a wide table are larger still."""
+        n_rows, width = self.count(), len(self.features)
+        return 8 * n_rows * width > MOST_BYTES_IN_MEMORY and n_rows > width
+
     def count(self, held_out: bool = False) -> int:
         n_held_out = int(np.count_nonzero(self.held_out))
         return n_held_out if held_out else len(self.held_out) - n_held_out
@@ -60,10 +82,11 @@ class Data:
             n_read, n_complete = n_read + len(block), n_complete + len(sides)
             kept[kept.copy()] = sides == held_out
             if kept.any():
-                block = block if kept.all() else block[kept]
-                yield Chunk(
-                    block[:, :width], block[:, width], block[:, -1] if has_weights else None
-                )
+                yield Chunk.of(block if kept.all() else block[kept], width)
+
+    def scores(self, model: Any) -> dict[str, Scores]:
+        sides = {"train": False, "test": True} if self.count(held_out=True) else {"train": False}
+        return {name: on_rows(model, self.chunks(side)) for name, side in sides.items()}
 
     def whole(self) -> Chunk:
         """All the rows to fit, in memory."""
@@ -90,28 +113,31 @@ def missing_values(rows: Rows) -> str:
     return ", ".join(f"{count:,} in {name!r}" for name, count in rows.missing.items())
 
 
-@contextmanager
-def open_data(given: SimpleNamespace, test_size: float = 0.0) -> Iterator[Data]:
-    with open_table(given.file, table_format(given)) as table:
-        roles = [tidy(name) for name in (given.target, given.weights) if name is not None]
-        categorical = column_names(table, given.categories)
-        features = _features(table, given, roles, categorical)
-        known = {name: Column(name) for name in roles}
-        rows = read_rows(table, [*features, *roles], known, categorical)
-        if not rows.n_complete:
-            raise BadInput(
-                f"no row is complete. Missing values: {missing_values(rows) or 'no rows at all'}. "
-                "Leave an empty column out with --exclude."
-            )
-        if rows.missing and not given.drop_missing:
-            raise BadInput(
-                f"values are missing: {missing_values(rows)}. Use --drop-missing to fit "
-                f"the other {rows.n_complete:,} rows, or leave a column out with --exclude."
-            )
-        data = Data(rows, rows.columns[: len(features)], _held_out(rows, test_size, given.seed))
-        if len(set(data.features)) < len(data.features):
-            raise BadInput("a column has the same name as another's category. Rename it.")
-        yield data
+def choose_columns(table: Table, given: SimpleNamespace) -> Choice:
+    roles = [tidy(name) for name in (given.target, given.weights) if name is not None]
+    categorical = column_names(table, given.categories)
+    return Choice(_features(table, given, roles, categorical), roles, categorical)
+
+
+def read_data(table: Table, choice: Choice, given: SimpleNamespace, test_size: float = 0) -> Data:
+    features, roles, categorical = choice
+    rows = read_rows(
+        table, [*features, *roles], {name: Column(name) for name in roles}, categorical
+    )
+    if not rows.n_complete:
+        raise BadInput(
+            f"no row is complete. Missing values: {missing_values(rows) or 'no rows at all'}. "
+            "Leave an empty column out with --exclude."
+        )
+    if rows.missing and not given.drop_missing:
+        raise BadInput(
+            f"values are missing: {missing_values(rows)}. Use --drop-missing to fit the other "
+            f"{rows.n_complete:,} rows, or leave a column out with --exclude."
+        )
+    data = Data(rows, rows.columns[: len(features)], _held_out(rows, test_size, given.seed))
+    if len(set(data.features)) < len(data.features):
+        raise BadInput("a column has the same name as another's category. Rename it.")
+    return data
 
 
 def _features(

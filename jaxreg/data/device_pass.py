@@ -164,7 +164,7 @@ def _in_place(
         if isinstance(index, slice):
             rows: Any = slice(first + start, first + start + count)
             where: Any = slice(rows.start - index.start, rows.stop - index.start)
-            local = np.int64(rows.start - X.first)
+            local: Any = np.int64(rows.start - X.first)
         else:
             rows = index[where := positions[start : start + count]]
             local = _padded(rows - X.first, length)

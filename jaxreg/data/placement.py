@@ -17,7 +17,7 @@ AXIS = "rows"
 
 class Piece(NamedTuple):
     first: int
-    values: jax.Array
+    values: Array
 
 
 def is_host(device: Any) -> bool:
@@ -26,7 +26,7 @@ def is_host(device: Any) -> bool:
 
 def default_device() -> Any:
     """Where JAX puts a new array."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)[0]
     return chosen

@@ -129,7 +129,7 @@ class Rows:
             batch = self._block(margin + block * self.block_rows)
             return jax.tree.map(jnp.add, total, share(batch))
 
-        if self.sparse:
+        if self.sparse and isinstance(self.X, Compressed):
             whole = of_batch(self._batch(self.X.whole, lambda column: column))
             return jax.tree.map(lambda term: term / n_parts, whole)
         margin = self.X.margin if isinstance(self.X, Borrowed) else 0

@@ -23,7 +23,7 @@ class NotData(TypeError):
 
 def encode(value: Any, arrays: list[np.ndarray], known: Known) -> Any:
     """`value` in JSON's types. Its arrays are appended to `arrays`, and named by their index."""
-    kind = type(value)
+    kind: type = type(value)
 
     def each(items: Any) -> dict[str, Any]:
         return {name: encode(item, arrays, known) for name, item in items}
@@ -46,7 +46,7 @@ def encode(value: Any, arrays: list[np.ndarray], known: Known) -> Any:
         return {"bound": [encode(value.func, arrays, known), each(value.keywords.items())]}
     if inspect.isfunction(value) and known.get(value.__name__) is value:
         return {"function": value.__name__}
-    if known.get(kind.__name__) is kind:
+    if kind in known.values():
         return {"object": [kind.__name__, each(_arguments(value).items())]}
     if kind is np.random.RandomState:
         return {"random_state": encode(value.get_state(legacy=False), arrays, known)}

@@ -43,8 +43,8 @@ def fit_across_hosts(model: Model, chunks: Iterable[tuple[Array, ...]]) -> Model
         if not any(stream.has_weight for stream, _ in parts.values()):
             raise ValueError("no process has a row of positive weight")
         _check_same([part and _layout(*part) for part in found])
-        vars(model).pop("feature_names_in_", None)
-        vars(model).update(next(iter(parts.values()))[1])
+        model.__dict__.pop("feature_names_in_", None)
+        model.__dict__.update(next(iter(parts.values()))[1])
         with full_precision():
             model._adopt_stream(_one_after_another([stream for stream, _ in parts.values()]))
     return model

@@ -77,12 +77,7 @@ class Custom(Penalty):
 
     @follows_inputs
     def steps(self, wanted: Array) -> Array:
-        # A feature that wants no step is one that the loss ignores, but the penalty may not.
-        scaled = jnp.asarray(wanted * self.spread**2)
-        scaled = jnp.where(scaled > 0, scaled, jnp.where(scaled.max() > 0, scaled.max(), 1))
-        if self.proximal is not None and not self.step_per_feature:
-            scaled = jnp.full_like(scaled, scaled.min())
-        return scaled / self.spread**2
+        return _steps(wanted, self.spread, self.proximal is not None and not self.step_per_feature)
 
     def scaled(self, factor: Array) -> "Custom":
         if jnp.ndim(factor):
@@ -103,3 +98,11 @@ class Custom(Penalty):
     @follows_inputs
     def _value(self, coef: Array) -> Array:
         return self.factor * self.value(jnp.asarray(self.spread * as_floats(coef)), *self.args)
+
+
+@jax.jit(static_argnums=2)
+def _steps(wanted: Array, spread: Array, all_equal: bool) -> Array:
+    scaled = wanted * spread**2
+    # A feature that wants no step is one that the loss ignores, but the penalty may not.
+    scaled = jnp.where(scaled > 0, scaled, jnp.where(scaled.max() > 0, scaled.max(), 1))
+    return (jnp.full_like(scaled, scaled.min()) if all_equal else scaled) / spread**2

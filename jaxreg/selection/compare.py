@@ -109,13 +109,15 @@ def compare(
         X = np.asarray(check_matrix(X), float)
         penalty = check_penalty(penalty, X.shape[1])
         named = _named(solvers, loss, penalty)
-        of_loss = {"loss": loss, "sample_weight": sample_weight}
-        fit = functools.partial(solve, fit_intercept=fit_intercept, **of_loss)
+        of_loss: dict[str, Any] = {"loss": loss, "sample_weight": sample_weight}
+        fit: Callable[..., Any] = functools.partial(solve, fit_intercept=fit_intercept, **of_loss)
         constant = fit(np.zeros((len(X), 1)), y).params
         unit = abs(objective(constant, np.zeros((len(X), 1)), y, **of_loss)) or 1.0
         y = np.asarray(y, float)
         fit = functools.partial(fit, penalty=penalty, bounds=bounds)
-        value = functools.partial(objective, X=X, y=y, penalty=penalty, **of_loss)
+        value: Callable[..., Any] = functools.partial(
+            objective, X=X, y=y, penalty=penalty, **of_loss
+        )
         reference: Any = choose_solver("auto", loss, penalty)
         optimum = value(fit(X, y, solver=replace(reference, tol=REFERENCE_TOL)).params)
 
@@ -141,8 +143,9 @@ def _named(solvers: Any, loss: Loss, penalty: Any) -> dict[str, Solver]:
     if isinstance(solvers, str) or not isinstance(solvers, Iterable):
         raise ValueError(f"solvers must be a list, such as ['bgd', SGD(0.01)], got {solvers!r}")
     is_labelled = isinstance(solvers, Mapping)
+    pairs = solvers.items() if isinstance(solvers, Mapping) else ((s, s) for s in solvers)
     named: dict[str, Solver] = {}
-    for label, given in solvers.items() if is_labelled else ((s, s) for s in solvers):
+    for label, given in pairs:
         solver = choose_solver(given, loss, penalty)
         name = str(label) if is_labelled or isinstance(label, str) else _describe(solver)
         named[f"{name} #{len(named) + 1}" if name in named else name] = solver

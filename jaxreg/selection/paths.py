@@ -70,11 +70,12 @@ def path(
         problem = Problem(data, on_host(penalty), None, bool(fit_intercept))
         grid = alpha_grid(problem, alphas, eps)
         solution = solve_in_any_order(differentiable(Exact(tol)), problem, grid)
-        *fits, converged = (
-            field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1)
-            for field in (*solution.params, solution.gap, solution.converged)
+        *fits, converged = jax.tree.map(
+            lambda field: field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1),
+            (*solution.params, solution.gap, solution.converged),
         )
-        return Path(*like_data((grid, *fits), X, y), converged)
+        grid, coefs, intercepts, gaps = like_data((grid, *fits), X, y)
+        return Path(grid, coefs, intercepts, gaps, converged)
 
 
 def check_penalty_factor(penalty_factor: Any, n_features: int) -> Array:
@@ -118,7 +119,8 @@ def alpha_max(problem: Problem) -> Array:
     resting, penalised = xp.clip(0, terms.lower, terms.upper), terms.l1 > 0
     margin = 1.0
     coefs = xp.tile(resting, (problem.data.n_targets, 1))
-    if np.ndim(problem.penalty.l1) if tracing() else penalised.any() and not penalised.all():
+    is_per_feature = getattr(problem.penalty.l1, "ndim", 0) > 0
+    if is_per_feature if tracing() else penalised.any() and not penalised.all():
         held = (xp.where(penalised, resting, limit) for limit in (terms.lower, terms.upper))
         only_free = replace(problem, penalty=Penalty(), bounds=tuple(held))
         coefs = differentiable(Exact()).solve(only_free).params.coef

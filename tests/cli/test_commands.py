@@ -77,7 +77,6 @@ def test_weighted_fits_and_scores_are_scikit_learns(fit, options, peer):
         "rows": len(y),
         "r2": metrics.r2_score(y, fitted, sample_weight=w),
         "rmse": metrics.root_mean_squared_error(y, fitted, sample_weight=w),
-        "mae": metrics.mean_absolute_error(y, fitted, sample_weight=w),
     }
     assert result["scores"] == {"train": pytest.approx(expected, rel=1e-4)}
 
@@ -96,7 +95,7 @@ def test_held_out_rows_are_scored_and_not_fitted(fit):
     held_out = [2**i for i in range(20) if not round(15 * result["intercept"]) & 2**i]
     assert len(held_out) == result["scores"]["test"]["rows"] == 5
     errors = np.array(held_out) - result["intercept"]
-    assert result["scores"]["test"]["mae"] == pytest.approx(np.abs(errors).mean())
+    assert result["scores"]["test"]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert fit(table, "--test-size", 0.25, "--seed", 1)["intercept"] != result["intercept"]
     assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
 
@@ -105,7 +104,7 @@ def test_a_large_table_is_streamed_to_the_same_fit(fit, monkeypatch):
     table = pd.concat([FRAME] * 20).assign(kind=np.resize(["u", "v", "w", None], 1200), w=2.0)
     options = "-m ridge --alpha 9 --weights w --drop-missing --test-size 0.3"
     whole = fit(table.to_csv(), *options.split())
-    monkeypatch.setattr(jaxreg.cli.fit, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("jaxreg.cli.data.MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(rows, "BLOCK_CELLS", 0)
     monkeypatch.delattr("jaxreg.cli.data.Data.whole")
     streamed = fit(table.to_csv(), *options.split())
@@ -116,6 +115,21 @@ def test_a_large_table_is_streamed_to_the_same_fit(fit, monkeypatch):
         ("ridge", jaxreg.RidgeCV(np.logspace(-6, 8, 57), cv=5)),
     ):
         assert_same(fit(TABLE, "-m", model), peer.fit_stream([(X, y)]))
+
+
+@pytest.mark.parametrize("target", [y + 1e9, X @ np.arange(5.0)], ids=["far from zero", "exact"])
+def test_a_large_plain_file_is_fitted_and_scored_as_it_is_read(fit, monkeypatch, target):
+    table = pd.concat([FRAME.assign(y=target, w=weights_for(y))] * 10).to_csv(sep=";", decimal=",")
+    expected = fit(table, "--weights", "w")
+    monkeypatch.setattr("jaxreg.cli.plain.LEAST_BYTES", 0)
+    monkeypatch.setattr("jaxreg.cli.tables.source.BLOCK_CELLS", 0)
+    monkeypatch.delattr(jaxreg.cli.fit, "read_data")
+    result = fit(table, "--weights", "w", "--save", "model")
+    assert result["coef"] == pytest.approx(expected["coef"], abs=1e-6)
+    assert result["scores"]["train"] == pytest.approx(
+        expected["scores"]["train"], abs=1e-12, rel=1e-6
+    )
+    assert list(jaxreg.load("model").feature_names_in_) == NAMES
 
 
 def test_a_solver_that_stops_short_reports_and_exits_with_3(jaxreg_):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from jaxreg.cli import main
+from jaxreg.cli import main, plain
 from jaxreg.cli.tables import rows, source
 
 A = [0.5, 1.25, -2.0, 1234.5, 4.75, 6.0]
@@ -148,12 +148,15 @@ def test_a_stray_cell_is_named(fit, cell, options):
         ("#DIV/0!,1,2", "column 'a', row 3001: '#DIV/0!'"),
         ("1,inf,2", "column 'b', row 3001: 'inf'"),
         ("1,,2", "1 in 'b'"),
+        ("1,NaN,2", "1 in 'b'"),
         ("1,2", "Line: 3002"),
         ("1,2,3,4", "Line: 3002"),
         ('"1,2,3\n4,5,6', "unterminated quote"),
     ],
 )
-def test_a_late_fault_is_found(fit, monkeypatch, line, message):
+@pytest.mark.parametrize("large_from", [0, plain.LEAST_BYTES])
+def test_a_late_fault_is_found(fit, monkeypatch, line, message, large_from):
+    monkeypatch.setattr(plain, "LEAST_BYTES", large_from)
     monkeypatch.setattr(source, "BLOCK_CELLS", 3000)
     error = fit(long_table(line), code=1)
     assert message in error
@@ -168,6 +171,7 @@ def test_a_large_file_in_another_encoding_gets_a_message(fit, monkeypatch):
 def test_late_decimal_commas_and_empty_rows_are_read(fit, monkeypatch):
     monkeypatch.setattr(source, "BLOCK_CELLS", 3000)
     monkeypatch.setattr(rows, "BLOCK_CELLS", 900)
+    monkeypatch.setattr(plain, "LEAST_BYTES", 0)
     result = fit(long_table(',,\n"1,5",1,1'))
     assert_clean(result)
     assert result["scores"]["train"]["rows"] == 3001

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import jaxreg
+from benchmarks import gpu
 from jaxreg.data import dataset, device_pass, fitted, placement
 from jaxreg.data.dataset import Dataset
 from jaxreg.penalties import l1, l2
@@ -112,6 +113,12 @@ def test_float32_rows_are_added_up_in_float64(request):
     model = jaxreg.Lasso(0.01).fit(*on_card((X, y)))
     assert_allclose(model.coef_, expected, rtol=2e-7)
     assert model.coef_.dtype == model.predict(on_card(X)).dtype == np.float32
+
+
+def test_the_gpu_benchmark_runs_and_agrees_with_its_plain_programs(card, capsys):
+    with jax.enable_x64(True):
+        gpu.race(640, 3, has_card=jax.default_backend() != "cpu")
+    assert sum(line.startswith("| ") for line in capsys.readouterr().out.splitlines()) == 4
 
 
 def test_every_kernel_lowers_for_cuda_at_full_precision_with_no_callback(card, programs):

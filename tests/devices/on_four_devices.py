@@ -16,8 +16,11 @@ from jaxreg.data.rows import Borrowed
 from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.solvers.descent import passes
 from tests.data_sets import synthetic
-from tests.devices.cases import CASES, assert_same, outcome, tall
+from tests.devices.cases import CASES, DESCENTS, assert_same, outcome, tall
 from tests.devices.lowering import faults, lowered_for_cuda
+
+ONLY_OTHER_KERNELS = {"qr", "polynomial", "weights", "wide ridge"}
+"""as_on_a_card.py runs these in several blocks. Here each would compile four times more."""
 
 
 def sharded(arrays, shape=(4,), spec=("a",)):
@@ -32,7 +35,7 @@ def addresses(array):
     return {shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ONLY_OTHER_KERNELS])
 def test_four_devices_give_the_fit_of_one(name, monkeypatch):
     model, make = CASES[name]
     arrays, read, run = sharded(make()), set(), device_pass._run
@@ -46,12 +49,13 @@ def test_four_devices_give_the_fit_of_one(name, monkeypatch):
     with jax.set_mesh(arrays[0].sharding.mesh):
         found = clone(model).fit(*arrays)
     assert_same(outcome(found), outcome(clone(model).fit(*make())))
-    assert read == addresses(arrays[0])
+    # A descent at a given rate may make no pass but its own.
+    assert read == addresses(arrays[0]) or (name in DESCENTS and not read)
 
 
-@pytest.mark.parametrize("name", ["bgd", "mbgd"])
-def test_only_gradients_cross_between_devices(name, monkeypatch):
-    (model, make), advance, texts = CASES[name], passes.advance, []
+def test_only_gradients_cross_between_devices(monkeypatch):
+    """MBGD takes batches, and after each pass also the mean over all rows that BGD steps on."""
+    (model, make), advance, texts = CASES["mbgd"], passes.advance, []
     arrays = sharded(make())
 
     def spy(task, *rest):
@@ -96,11 +100,12 @@ def test_the_functions_and_streams_take_sharded_rows():
     assert_same(outcome(model), outcome(jaxreg.Ridge(0.5).fit(X, y)))
 
 
-def test_a_bad_value_is_located():
+@pytest.mark.parametrize("name", ["least squares", "own gradient"])
+def test_a_bad_value_is_located(name):
     X, y = tall()
     X[333, 2] = np.nan
     with pytest.raises(ValueError, match=r"X contains NaN at X\[333, 2\]"):
-        jaxreg.Lasso().fit(*sharded((X, y)))
+        clone(CASES[name][0]).fit(*sharded((X, y)))
 
 
 def test_a_descent_leaves_rows_that_outgrow_the_card_on_the_host(monkeypatch):

@@ -34,10 +34,7 @@ def test_a_path_equals_scikit_learns(shape, l1_ratio):
 def test_every_alpha_reaches_the_gap_on_real_data(reference, name):
     X, y = load(reference, name)
     found = jaxreg.path(X, y)
-    assert (
-        max(map(lambda fit: lasso_gap(X, y, *fit), zip(found.coefs, found.alphas, strict=True)))
-        <= 1e-8
-    )
+    assert max(lasso_gap(X, y, *fit) for fit in zip(found.coefs, found.alphas, strict=True)) <= 1e-8
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (30, 50), (30, 300)])

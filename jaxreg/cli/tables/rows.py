@@ -73,7 +73,7 @@ def read_rows(
     """Read the named columns. Those not `known` or `categorical` are what their cells show."""
     positions = [table.position(name) for name in names]
     texts = {*categorical, *(name for name in known if known[name].categories is not None)}
-    quick = _quick_marks(table, positions)
+    quick = quick_marks(table, positions)
     quick |= {j: None for j, name in zip(positions, names, strict=True) if name in texts}
     file = str(table.scratch / "rows")
     # Each reading takes more care than the one before, and most files need only the first.
@@ -100,7 +100,7 @@ def read_rows(
     return _counted(columns, marks, file)
 
 
-def _quick_marks(table: Table, positions: list[int]) -> dict[int, str | None]:
+def quick_marks(table: Table, positions: list[int]) -> dict[int, str | None]:
     """The decimal mark of each column that starts with plain numbers, which DuckDB can convert."""
     forms = {j: {Form.of(row[j]) for row in table.head} - {Form.MISSING} for j in positions}
     given = table.format.decimal

@@ -4,7 +4,7 @@ import gzip
 import re
 import sys
 import zlib
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,11 +33,16 @@ class Table:
     layout: Layout
     head: list[Row]
     """The first rows of data."""
+    n_bytes: int
     format: Format
     scratch: Path
     """A folder that lasts as long as the table is open."""
     _database: duckdb.DuckDBPyConnection
     _scan: Scan
+
+    @property
+    def n_threads(self) -> int:
+        return self._database.sql("SELECT current_setting('threads')").fetchall()[0][0]
 
     def position(self, name: str) -> int:
         names = self.layout.names
@@ -69,9 +74,8 @@ class Table:
         query = f"SELECT {', '.join(columns)} FROM {self._scan.source}"
         size = max(256, BLOCK_CELLS // len(marks))
         with _in_plain_words(), _bar("reading", " rows") as bar:
-            for block in self._database.sql(query, params=self._scan.arguments).to_arrow_reader(
-                size
-            ):
+            relation = self._database.sql(query, params=self._scan.arguments)
+            for block in _gathered(relation.to_arrow_reader(size), size):
                 if (percent := self._database.query_progress()) > 0:
                     bar.total = round((bar.n + len(block)) * 100 / percent)
                 bar.update(len(block))
@@ -97,7 +101,7 @@ def open_table(file: str, form: Format) -> Iterator[Table]:
             else:
                 path = _as_utf8(path, magic.startswith(b"\x1f\x8b"), form.encoding, scratch)
                 layout, head, scan = delimited.inspect(database, path, form)
-        yield Table(layout, head, form, scratch, database, scan)
+        yield Table(layout, head, path.stat().st_size, form, scratch, database, scan)
 
 
 def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
@@ -108,6 +112,8 @@ def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
             "temp_directory": str(scratch),
         }
     )
+    # DuckDB reads this far ahead while the estimators are imported, or a block is fitted.
+    database.execute("SET streaming_buffer_size = '200MB'")
     return database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
 
 
@@ -146,6 +152,18 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> tuple[Layout, l
     head = database.sql(query, params=scan.arguments).fetchall()
     row_names = {j for j, name in enumerate(names) if name.startswith("__index_level_")}
     return Layout(names, row_names, 0, True), [list(map(tidy, row)) for row in head], scan
+
+
+def _gathered(pieces: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """DuckDB ends a piece with each of its buffers, and short blocks are slow to fit."""
+    waiting: list[pa.RecordBatch] = []
+    for piece in pieces:
+        if waiting and sum(map(len, waiting)) + len(piece) > size:
+            yield pa.concat_batches(waiting)
+            waiting = []
+        waiting.append(piece)
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 def _column(cell: str, mark: str | None, careful: bool) -> str:

@@ -105,7 +105,6 @@ class Descent(Solver):
             data.moments()
         elif self.is_adaptive or self.tol is not None:
             data.marginals()
-        data.check_values()
         solutions = []
         with progress("targets", data.n_targets) as advance:
             for index in range(data.n_targets):
@@ -133,7 +132,8 @@ class Descent(Solver):
         start = evaluate(setup.starting_point(problem, init, centre, best_constant))
         plan = setup.in_precision(self._plan(problem, baseline, centre, evaluate), data.Y.dtype)
         state = passes.begin(task, plan, start)
-        if not tracing() and state.status == Status.DIVERGED:
+        if not tracing() and int(state.status) == Status.DIVERGED:
+            data.check_values()  # Any NaN or infinity in X reaches the first gradient.
             raise ValueError(
                 "the loss and the penalty must have finite values and gradients where the descent "
                 "starts: check your own functions there, rescale the data, or pass another init"

@@ -95,7 +95,7 @@ def advance_in_threads(task: Task, plan: Plan, state: State, length: int) -> tup
     """`advance` for passes so long that the host can afford to share out their evaluation."""
     records = []
     for _ in range(length):
-        if state.status == RUNNING:
+        if int(state.status) == RUNNING:
             state = _one_pass(task, plan, task.evaluate_in_threads, state)
         records.append(_history(plan, state))
     return state, jax.tree.map(lambda *leaves: np.stack(leaves), *records)

@@ -91,12 +91,17 @@ def starting_point(
     if problem.bounds is not None:
         coef = xp.where(coef < terms.lower, terms.lower, xp.minimum(coef, terms.upper))
     if isinstance(problem.penalty, Custom):  # A vanishing step moves only to meet a constraint.
-        coef = problem.penalty.prox(coef, 1e-30)
+        coef = xp.asarray(_prox(problem.penalty, coef, 1e-30))
     if not problem.fit_intercept:
         return Params(coef, 0.0)
     if centre is None:
         return Params(coef, 0.0 if init is None else init.intercept)
     return Params(coef, best_constant if init is None else centred(init, centre).intercept)
+
+
+@jax.jit
+def _prox(penalty: Penalty, coef: Array, step: Array) -> Array:
+    return penalty.prox(coef, step)
 
 
 def centred(params: Params, centre: Array | None) -> Params:

@@ -27,7 +27,14 @@ def solve_few(
     guesser, coef, done = _Guesser(quadratic, terms), start * (spread * quadratic.yy > 0), 0
     coef = np.minimum(np.maximum(coef, terms.lower), terms.upper)
 
-    def by_kernel(index: int, start: Array) -> Fit:
+    if len(alphas) == 1 and coef.any():  # A warm start may be done already.
+        gap = duality_gap(
+            coef, quadratic.residual(coef), terms.scaled(alphas), spread, quadratic.yy
+        )
+        if gap <= tol:
+            return Fit(coef[None], np.array([gap]), 0 * rounds, np.array([int(Status.CONVERGED)]))
+
+    def by_kernel(index: Array, start: Array) -> Fit:
         fit = solve_path(quadratic, terms, alphas[index : index + 1], start, tol, max_iter)
         coefs[index], rounds[index] = fit.coef[0], max(fit.n_iter[0], 1)
         return fit

@@ -88,7 +88,7 @@ class _Search:
         is_rough = bool(self.seen) and self._choose_features(alphas) and not is_last_round
         alphas = alphas[:1] if is_rough else alphas
         features, fits = self.set.features, self._solve(alphas, 1 if is_rough else KERNEL_ROUNDS)
-        done = []
+        done: list[tuple[Array, ...]] = []
         for index, correlation in enumerate(self.look(alphas, fits.coef)):
             coef, gap, _, status = (field[index] for field in fits)
             self.coef = np.zeros_like(self.coef)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from jaxreg._arrays import ratio
+from jaxreg._arrays import Array, ratio
 from jaxreg._checks import check_memory
 from jaxreg.data.columns import Columns
 from jaxreg.model import Params
@@ -60,7 +60,8 @@ def wide_spectrum(problem: Problem, alphas: np.ndarray) -> tuple[Columns, Column
     scales = ratio(1, np.sqrt(l2))
     values, vectors = np.linalg.eigh(rest.T @ A.kernel(scales) @ rest)
     if len(values) and values[-1] > SAFE_SPREAD * (values[0] + alphas.min()):
-        triangle, step = np.zeros((0, len(values))), 8 * len(values)
+        triangle: Array = np.zeros((0, len(values)))
+        step = 8 * len(values)
         for start in range(0, len(l2), step):
             part = np.arange(start, min(start + step, len(l2)))
             rows = (A.take(part).correlate(rest.T) * scales[part]).T

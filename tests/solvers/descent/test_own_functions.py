@@ -36,6 +36,9 @@ def test_group_lasso_equals_block_coordinate_descent(shape, solver):
     solution = solve(X, y, penalty=penalties.group_lasso(0.5, groups), solver=solver)
     assert solution.converged
     assert_allclose(solution.params.coef, wanted, atol=1e-6)
+    with compilations() as compiled:
+        solve(X, y, penalty=penalties.group_lasso(2, groups), solver=solver)
+    assert not compiled
     assert 0 < np.sum(wanted == 0) < len(wanted)
     assert ((solution.params.coef == 0) == (wanted == 0)).all()
 

@@ -60,6 +60,14 @@ def test_with_weights_and_an_elastic_net(solver, textbook):
     assert_allclose(solution.history.objective, objectives, rtol=1e-11)
 
 
+@pytest.mark.parametrize(("bad", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_a_bad_value_is_found_with_no_pass_of_its_own(bad, word):
+    spoilt, solver = X.copy(), MBGD(0.02, **FIXED, batch_size=7, gradient=own_gradient)
+    spoilt[3, 2] = bad  # In a row of no weight.
+    with pytest.raises(ValueError, match=rf"{word} at X\[3, 2\]"):
+        solve(spoilt, y, solver=solver, sample_weight=WEIGHTS)
+
+
 def test_a_schedule_counts_steps_across_passes():
     def schedule(count):
         return 0.03 / (1 + count / 4)
