@@ -23,7 +23,7 @@ MOST_BYTES = 10**9
 PEER = """
 import json, sys
 import pandas as pd
-from sklearn.linear_model import LassoCV, LinearRegression
+from sklearn.linear_model import LassoCV, LinearRegression, Ridge
 X = pd.read_csv(sys.argv[1], engine=sys.argv[2])
 y = X.pop("y")
 model = {estimator}.fit(X, y)

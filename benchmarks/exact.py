@@ -4,11 +4,8 @@ Set GLMNET_PYTHON to a Python that has adelie and python-glmnet to race those to
 """
 
 import functools
-import json
-import os
 import subprocess
 import sys
-import tempfile
 import warnings
 
 import numpy as np
@@ -16,7 +13,8 @@ import scipy.sparse
 from sklearn import linear_model
 
 import jaxreg
-from benchmarks.harness import WANTED_GAP, Race, alpha_max, lasso_gap, make_data
+from benchmarks.glmnet_peers import glmnet_times
+from benchmarks.harness import WANTED_GAP, Race, alpha_max, lasso_gap, loosest, make_data
 
 warnings.filterwarnings("ignore", module="sklearn|celer|skglm|glum|numba")
 
@@ -34,33 +32,6 @@ def in_each_order(orders, peers):
         for name, peer in peers.items()
         for order, X in orders.items()
     }
-
-
-def loosest(solve, accurate):
-    """`solve` at the loosest tolerance that is accurate, since each library has its own units."""
-    found = []
-
-    def call(X):
-        if not found:
-            tols = 10.0 ** -np.arange(4, 13)
-            found.append(next((tol for tol in tols if accurate(solve(X, tol))), tols[-1]))
-        return solve(X, found[0])
-
-    return call
-
-
-def glmnet_times(X, y, alphas):
-    if "GLMNET_PYTHON" not in os.environ:
-        return {}
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/job.npz", X=X, y=y, alphas=alphas)
-        command = [
-            os.environ["GLMNET_PYTHON"],
-            "-m",
-            "benchmarks.glmnet_peers",
-            f"{folder}/job.npz",
-        ]
-        return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 
 def lasso_peers(y, alpha, *, tall):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 WANTED_GAP = 1e-6
+HOPELESS_SECONDS = 10
 
 
 def make_data(n_rows, n_features, correlation=0.6, seed=0):
@@ -25,19 +26,29 @@ def make_data(n_rows, n_features, correlation=0.6, seed=0):
     return np.ascontiguousarray(columns.T), y
 
 
-def alpha_max(X, y):
-    return np.abs((y - y.mean()) @ X).max() / len(y)
+def alpha_max(X, y, weights=None):
+    shares = _shares(y, weights)
+    return np.abs((shares * (y - shares @ y)) @ X).max()
 
 
-def lasso_gap(X, y, coef, alpha):
-    """The duality gap from the rescaled residual, over the objective at zero."""
-    y = y - y.mean()
+def lasso_gap(X, y, coef, alpha, l1_ratio=1.0, weights=None):
+    """The duality gap from the rescaled residual, over the objective at zero.
+
+    An L2 term counts as further rows, which makes the elastic net a lasso.
+    """
+    shares, l1, l2 = _shares(y, weights), alpha * l1_ratio, alpha * (1 - l1_ratio)
+    y = y - shares @ y
     residual = y - X @ coef
-    residual -= residual.mean()
-    n = len(y)
-    dual = residual * min(1, alpha * n / np.abs(residual @ X).max())
-    primal = residual @ residual / (2 * n) + alpha * np.abs(coef).sum()
-    return (primal - (dual @ y - dual @ dual / 2) / n) / (y @ y / (2 * n))
+    residual -= shares @ residual
+    scale = l1 / max(l1, np.abs((shares * residual) @ X - l2 * coef).max())
+    squares = shares @ residual**2 + l2 * (coef @ coef)
+    primal = squares / 2 + l1 * np.abs(coef).sum()
+    dual = scale * (shares @ (residual * y)) - scale**2 * squares / 2
+    return (primal - dual) / (shares @ y**2 / 2)
+
+
+def _shares(y, weights):
+    return np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
 
 
 @dataclass
@@ -69,18 +80,36 @@ def timed(call):
     return time.perf_counter() - start, result
 
 
+def loosest(solve, accurate, first=1e-3):
+    """`solve(*arguments, tol)` at the loosest tolerance that is accurate. Units differ by library.
+
+    Its first call looks for that, and gives up on a peer that has become hopelessly slow.
+    """
+    found = []
+
+    def call(*arguments):
+        for tol in () if found else first * 10.0 ** -np.arange(10):
+            seconds, result = timed(lambda tol=tol: solve(*arguments, tol))
+            found[:] = [tol]
+            if accurate(result) or (seconds > HOPELESS_SECONDS and tol < first):
+                return result
+        return solve(*arguments, found[0])
+
+    return call
+
+
 def run(race, seconds=3.0):
     """Warm everyone up, then take turns for about `seconds`, and keep each one's best time."""
     first_call, result = timed(race.ours)
     if not race.accurate(result):
         raise AssertionError("jaxreg's answer is not accurate enough")
-    best = {}
+    best, missed = {}, {}
     for name, call in race.peers.items():
         elapsed, result = timed(call)
         if race.accurate(result):
             best[name] = elapsed
         else:
-            print(f"    {name} missed the accuracy, and is left out")
+            missed[f"{name} (less accurate)"] = call
     ours, deadline, turn = np.inf, time.perf_counter() + seconds, 0
     while turn < 2 or time.perf_counter() < deadline:
         ours = min(ours, *(timed(race.ours)[0] for _ in range(2)))
@@ -90,6 +119,8 @@ def run(race, seconds=3.0):
                 best[name] = min(best[name], timed(race.peers[name])[0])
         turn += 1
     best |= race.timed_elsewhere
+    if not np.isfinite(list(best.values())).any():
+        best = {name: timed(call)[0] for name, call in missed.items()}
     peer = min(best, key=best.get)
     return Result(first_call, ours, peer, best[peer])
 

@@ -9,19 +9,8 @@ import optax
 from sklearn.linear_model import Lasso
 
 import jaxreg
-from benchmarks.harness import WANTED_GAP, Race, alpha_max, make_data, timed
+from benchmarks.harness import WANTED_GAP, Race, alpha_max, lasso_gap, make_data, timed
 from jaxreg import penalties
-
-
-def weighted_gap(X, y, weights, coef, alpha):
-    """`harness.lasso_gap` with row weights."""
-    shares = weights / weights.sum()
-    y = y - shares @ y
-    residual = y - X @ coef
-    residual -= shares @ residual
-    dual = residual * min(1, alpha / np.abs((shares * residual) @ X).max())
-    primal = shares @ residual**2 / 2 + alpha * np.abs(coef).sum()
-    return (primal - shares @ (dual * y - dual**2 / 2)) / (shares @ y**2 / 2)
 
 
 def peer_loops(X, y, alpha, weights, accurate):
@@ -61,7 +50,7 @@ def weighted_lassos(n_fits=1000, n_rows=2000, n_features=50, fraction=0.01, corr
 
     def accurate(coefs):
         fits = zip(weights, coefs, strict=False)
-        return all(weighted_gap(X, y, *fit, alpha) <= WANTED_GAP for fit in fits)
+        return all(lasso_gap(X, y, coef, alpha, 1, each) <= WANTED_GAP for each, coef in fits)
 
     return Race(ours, peer_loops(X, y, alpha, weights, accurate), accurate)
 
@@ -75,7 +64,7 @@ def bootstrapped_lassos(n_fits=1000, n_rows=2000, n_features=50):
 
     def accurate(coefs):
         fits = zip(weights, coefs, strict=False)
-        return all(weighted_gap(X, y, *fit, alpha) <= WANTED_GAP for fit in fits)
+        return all(lasso_gap(X, y, coef, alpha, 1, each) <= WANTED_GAP for each, coef in fits)
 
     return Race(
         lambda: jaxreg.bootstrap(X, y, n_fits, penalty=penalties.l1(alpha)).coefs,

@@ -78,7 +78,7 @@ def check_gradient(
         yours = _flatten_like(x, grad_f(x, *args))
         autodiff = _flatten_like(x, jax.grad(f)(x, *args))
         differences, doubt = _finite_differences(
-            lambda v: float(f(unravel(jnp.asarray(v)), *args)), point
+            lambda v: float(f(unravel(jax.numpy.asarray(v)), *args)), point
         )
 
     trusted = np.isfinite(autodiff)

@@ -44,9 +44,9 @@ def encode(value: Any, arrays: list[np.ndarray], known: Known) -> Any:
         return {"partial": encode(value.func, arrays, known)}
     if kind is functools.partial and not value.args:
         return {"bound": [encode(value.func, arrays, known), each(value.keywords.items())]}
-    if inspect.isfunction(value) and known.get(value.__name__) is value:
-        return {"function": value.__name__}
-    if kind in known.values():
+    if inspect.isfunction(value) and known.get(name := value.__name__) is value:
+        return {"function": name}
+    if known.get(kind.__name__) is kind:
         return {"object": [kind.__name__, each(_arguments(value).items())]}
     if kind is np.random.RandomState:
         return {"random_state": encode(value.get_state(legacy=False), arrays, known)}

@@ -1,0 +1,1 @@
+"""Jobs drawn at random, so that nobody can have tuned to them."""
