@@ -3,17 +3,27 @@ site_name: jaxreg
 site_description: Linear, polynomial, ridge, lasso and elastic-net regression on JAX
 
 nav:
+  - index.md
   - Guides:
+      - estimators.md
+      - choosing-alpha.md
+      - moving.md
+      - solvers.md
+      - descents.md
+      - differentiation.md
+      - extending.md
+      - inference.md
+      - streams.md
+      - datasets.md
+      - devices.md
       - command-line.md
       - plots.md
       - saving.md
-      - streams.md
-      - devices.md
-      - datasets.md
-      - differentiation.md
-      - inference.md
   - Reference:
+      - mathematics.md
       - api.md
+      - benchmarks.md
+      - architecture.md
 
 theme:
   font: false

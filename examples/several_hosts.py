@@ -40,7 +40,8 @@ def start_here():
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     processes = [subprocess.Popen(command, env=environment) for command in commands]
     statuses = [process.wait() for process in processes]
-    sys.exit(any(statuses))
+    if any(statuses):
+        sys.exit(f"the processes ended with {statuses}")
 
 
 if len(sys.argv) == 3:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxreg.data.dataset import Dataset
 
 ANY_LENGTH = 2**30
+TINY = 1e-150
 
 
 def summarise(data: "Dataset", *, matrix: bool) -> Moments:
@@ -25,9 +26,16 @@ def summarise(data: "Dataset", *, matrix: bool) -> Moments:
             moments = data.map_blocks(_MOMENTS, Moments.merge, "reading rows", 4 * data.n_features)
         else:
             moments = data.map_blocks(_MARGINALS, Moments.merge, "reading rows", least_rows=32)
-        if not np.isfinite(moments.variance.sum() + moments.yy.sum()):
+        variance = moments.variance
+        if not np.isfinite(variance.sum() + moments.yy.sum()):
             data.refuse_values()
+    if variance.min() < TINY**2 and np.any((variance < TINY**2) & _is_tiny(moments.x_mean)):
+        raise ValueError("a column of X is too small: its squares underflow float64. Rescale it")
     return moments
+
+
+def _is_tiny(values: np.ndarray) -> np.ndarray:
+    return (values != 0) & (np.abs(values) < TINY)
 
 
 def has_finite_sums(data: "Dataset") -> bool:

@@ -80,7 +80,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
         X = self._check_X(X, reset=False)
         params, expansion = Params(self.coef_, self.intercept_), Expansion(self.degree)
-        if (precise := getattr(self, "_precise", None)) is not None:
+        if (precise := getattr(self, "_precise", False)) is None:
+            expansion = Expansion()  # Whatever `degree` has been set to since the fit.
+        elif precise:
             rounded, polynomial = precise
             expansion = Expansion(polynomial.expansion.degree)
             if all(map(np.array_equal, params, rounded)):  # Unless the user has changed them.

@@ -85,6 +85,8 @@ def mean_squared_error(test: Dataset, params: Params) -> np.ndarray:
 
 def negated_r2(test: Dataset, params: Params) -> np.ndarray:
     """Minus R², averaged over targets. A constant target scores 1 if it is met and 0 if not."""
+    if test.rows is not None and test.n_rows == 1:
+        raise ValueError("R² needs two test rows a fold: pass scoring='neg_mean_squared_error'")
     errors, variance = squared_errors(test, params), test.marginals().yy
     return (ratio(errors, variance, errors > 0) - 1).mean(axis=1)
 

@@ -24,6 +24,7 @@ from jaxreg.solvers.exact.factor import cholesky, solve_upper
 WORTH_THREADS = 1000
 PERFECT_FIT = 1e-9
 """A Gram matrix holds too few digits of a residual variance this far below that of y."""
+CANCELLED = 1e-12
 
 
 class Root(NamedTuple):
@@ -148,13 +149,18 @@ class RowSummary(NamedTuple):
             return self._replace(basis=basis)
         change = Expansion(old.degree, (origin - old.origin) / old.unit, unit / old.unit).to_plain()
         size, rows = self.root.n_features, self.root.rows
+        anchor, change = change[0, 1:], change[1:, 1:]
         with _threads_for(size):
-            rows = np.hstack([rows[:, :size] @ change[1:, 1:], rows[:, size:]])
+            features, offset = rows[:, :size] @ change, self.means[:size] @ change
+        # A term such as the product of two one-hot columns cancels to noise, which is no feature.
+        noise = CANCELLED * np.sqrt(self.root.squares[:size]) @ np.abs(change)
+        is_constant = np.linalg.norm(features, axis=0) <= noise
+        is_zero = is_constant & (np.abs(anchor + offset) * np.sqrt(self.weight) <= noise)
         return self._replace(
             basis=basis,
-            anchor=np.append(change[0, 1:], self.anchor[size:]),
-            offset=np.append(self.means[:size] @ change[1:, 1:], self.offset[size:]),
-            root=self.root._replace(rows=rows),
+            anchor=np.append(anchor * ~is_zero, self.anchor[size:]),
+            offset=np.append(offset * ~is_zero, self.offset[size:]),
+            root=self.root._replace(rows=np.hstack([features * ~is_constant, rows[:, size:]])),
         )
 
     def cut(self, features: slice | np.ndarray, targets: slice) -> "RowSummary":

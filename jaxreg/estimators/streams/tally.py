@@ -41,6 +41,9 @@ class Tally(NamedTuple):
             for start in range(0, data.n_rows, step):
                 for row in range(start, min(start + count, data.n_rows)):
                     part = data if count == 1 else _rows(data, slice(row, start + step, count))
+                    if part.total_weight == 0:
+                        part.check_values()
+                        continue
                     cell = (first_row + row) % count
                     cells[cell] = cells[cell].merge(RowSummary.of(part))
                     if not np.isfinite(cells[cell].root.squares.sum()):
