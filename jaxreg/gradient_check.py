@@ -185,6 +185,6 @@ def _slip(yours: np.ndarray, truth: np.ndarray, counts: set[int]) -> str | None:
             causes.append(f"there is an extra factor of {name}")
         elif size != 1 and np.isclose(abs(factor) * size, 1, rtol=1e-5):
             causes.append(f"a factor of {name} is missing")
-    if not causes and len(yours) == 1:
-        return None  # Any one number is a multiple of any other.
+    if not causes and (len(yours) == 1 or np.isclose(factor, 1)):
+        return None  # Any one number is a multiple of any other, and a large one hides the rest.
     return f"is {factor:.6g} times the true one: {' and '.join(causes) or 'a constant factor'}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.cli.errors import BadInput
 from jaxreg.cli.scores import Scores, on_rows
-from jaxreg.cli.tables.cells import tidy
+from jaxreg.cli.tables.cells import TOTAL, tidy
 from jaxreg.cli.tables.delimited import Format
 from jaxreg.cli.tables.rows import Column, Rows, read_rows
 from jaxreg.cli.tables.source import Table
@@ -116,7 +116,13 @@ def missing_values(rows: Rows) -> str:
 def choose_columns(table: Table, given: SimpleNamespace) -> Choice:
     roles = [tidy(name) for name in (given.target, given.weights) if name is not None]
     categorical = column_names(table, given.categories)
-    return Choice(_features(table, given, roles, categorical), roles, categorical)
+    features = _features(table, given, roles, categorical)
+    # A row of totals has its label in the first column, which the fit may not read at all.
+    if table.layout.names[0] not in [*features, *roles] and (label := table.find(0, TOTAL.pattern)):
+        raise BadInput(
+            f"column 1 holds {label!r}, which may mark a row of totals. Delete that row."
+        )
+    return Choice(features, roles, categorical)
 
 
 def read_data(table: Table, choice: Choice, given: SimpleNamespace, test_size: float = 0) -> Data:

@@ -43,6 +43,13 @@ def _fit_and_report(given: SimpleNamespace, data: Data | PlainData) -> None:
     result = _result(given, data, model)
     result["converged"] = not shortfalls
     click.echo(json.dumps(result, indent=2) if given.as_json else _summary(result))
+    is_last_alpha = hasattr(model, "alphas_") and model.alpha_ == model.alphas_.min()
+    if is_last_alpha and not given.standardize:
+        click.echo(
+            "Note: the least alpha that was tried fits best. If the columns' units differ, "
+            "--standardize may fit far better.",
+            err=True,
+        )
     if given.save:
         _save(model, data, given.save)
     if given.plot and isinstance(data, Data):

@@ -40,6 +40,7 @@ def run(given: SimpleNamespace) -> None:
                 if complete.any():
                     cells[complete] = model.predict(X[complete]).reshape(-1, n_targets)
                 writer.writerows(cells.tolist())
+            writer.writerows([[None] * n_targets] * (rows.n_trailing * given.allow_missing))
 
 
 def _columns(model: Any, table: Table, listed: tuple[str, ...]) -> list[Column]:

@@ -41,7 +41,7 @@ def convergence(solution: Any, *, optimum: float | None = None, ax: Axes | None 
     for index, values in enumerate(runs.values()):
         steps = thinned(len(values))
         # Rounding can put an objective just below the optimum, where a logarithm has no place.
-        floor = 0 if optimum is None else np.spacing(abs(optimum) or values.max(initial=1))
+        floor = -np.inf if optimum is None else np.spacing(abs(optimum) or values.max(initial=1))
         heights = np.maximum(values[steps] - (optimum or 0), floor)
         marker = "." if len(steps) <= 50 else ""
         lines += ax.plot(steps + 1, heights, marker=marker, **line_style(index))

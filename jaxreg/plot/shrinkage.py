@@ -36,8 +36,10 @@ def coefficients(model: Any, *, names: Sequence[str] | None = None, ax: Axes | N
     """
     models = labelled(model)
     coefs = np.array([_coef(each) for each in models.values()])
-    first = next(iter(models.values()))
-    names = _names(_term_names(first) if names is None else names, coefs.shape[1])
+    own = [list(each) for each in map(_term_names, models.values()) if each is not None]
+    if names is None and any(each != own[0] for each in own):
+        raise ValueError("the models must be fitted to the same columns, in the same order")
+    names = _names(own[0] if names is None and own else names, coefs.shape[1])
     shown = np.sort(_largest(coefs, MOST_COEFFICIENTS))
     ylabel = "feature" if len(shown) == len(names) else f"largest {len(shown)} of {len(names):,}"
     ax = axes(ax, "coefficient", ylabel)
@@ -128,6 +130,8 @@ def _alpha_scale(ax: Axes, alphas: np.ndarray) -> None:
 
 
 def _coef(model: Any) -> np.ndarray:
+    if hasattr(model, "fit") and not hasattr(model, "coef_"):
+        raise ValueError("model is not fitted yet: call fit first")
     coef = np.asarray(model.coef_ if hasattr(model, "fit") else getattr(model, "params", model)[0])
     if coef.size != coef.shape[-1]:
         raise ValueError(f"model must have one target, got coefficients of shape {coef.shape}")

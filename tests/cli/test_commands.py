@@ -193,7 +193,7 @@ def test_predict_never_shifts_a_row(jaxreg_, fit, table):
     fit("x,y\n0,0\n1,2\n", "--save", "model")
     assert "--allow-missing" in jaxreg_("predict", "model", "-", stdin=table, code=1).stderr
     output = jaxreg_("predict", "model", "-", "--allow-missing", stdin=table).stdout
-    np.testing.assert_allclose(numbers(output).prediction, [2, np.nan, np.nan, 8])
+    np.testing.assert_allclose(numbers(output).prediction, [2, np.nan, np.nan, 8, np.nan])
 
 
 def test_one_column_of_decimal_commas_is_not_taken_for_row_names(jaxreg_, fit):

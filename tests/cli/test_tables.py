@@ -118,6 +118,26 @@ def test_the_option_that_a_message_names_settles_it(fit, table, cause, options, 
     assert_clean(fit(table, *options), names)
 
 
+@pytest.mark.parametrize("options", [[], ["--no-header"]])
+def test_a_first_row_with_many_holes_is_no_title(fit, options):
+    table = "1,,,a\n2,1,5,b\n3,7,1,a\n4,2,2,b\n"
+    result = fit(table, "--features", "column4", *options, target="column1")
+    assert result["scores"]["train"]["rows"] == 4
+
+
+def test_a_row_of_totals_is_found_by_a_label_that_the_fit_would_not_read(fit):
+    assert "'Total', which may mark" in fit(f",{ROW_NAMES}\nTotal,1,2,3", code=1)
+
+
+def test_stray_quotes_do_not_swallow_rows(fit):
+    table = 'kind,y\nA,1\nB,2\n",3\nA,4\n",5\nB,6\n'
+    assert "stray quotes" in fit(table, code=1)
+
+
+def test_late_decimal_commas_make_a_late_point_ambiguous(fit):
+    assert "'a' is ambiguous" in fit(long_table("").replace(",", ";") + "1.200;3,5;1\n", code=1)
+
+
 def test_a_header_of_numbers_needs_saying(fit):
     table = CLEAN.replace("a,b,y", "0,1,2")
     assert "--header" in fit(table, target="2", code=1)

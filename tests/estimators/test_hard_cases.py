@@ -161,3 +161,17 @@ def test_bad_data_is_named(name, message, arguments):
 def test_an_impossible_option_is_named(kind, option, value):
     with pytest.raises(ValueError, match=option):
         kind(**{option: value}).fit(H, h)
+
+
+def test_units_whose_squares_underflow_are_refused():
+    with pytest.raises(ValueError, match="underflow"):
+        LinearRegression().fit((H + 2) * 1e-170, h)
+
+
+def test_predict_keeps_the_degree_of_the_fit():
+    assert_allclose(LinearRegression().fit(H, h).set_params(degree=2).predict(H), h)
+
+
+def test_r2_on_single_rows_is_refused():
+    with pytest.raises(ValueError, match="two test rows"):
+        jaxreg.RidgeCV(cv=len(h)).fit(H, h)

@@ -174,3 +174,16 @@ def test_comparison_draws_each_run_and_flags_a_divergence(ax, against):
     )
     assert legend(ax) == ["slow", "wild (diverged)"]
     assert 1e-3 < ax.get_ylim()[0] < 0.1 < ax.get_ylim()[1] <= 100
+
+
+def test_a_negative_objective_is_drawn_as_it_is(ax):
+    plot.convergence(descent(np.array([-1.0, -2.0])), ax=ax)
+    assert list(ax.lines[0].get_ydata()) == [-1, -2]
+
+
+def test_models_with_other_columns_are_not_drawn_under_one_set_of_names(ax):
+    X, y = synthetic()
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    models = {order: jaxreg.Ridge().fit(frame[list(order)], y) for order in ("abcde", "edcba")}
+    with pytest.raises(ValueError, match="same order"):
+        plot.coefficients(models, ax=ax)

@@ -23,7 +23,7 @@ _NUMBERS = {
 _PLAIN = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACERS) for mark, other in (".,", ",.")}
 _FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|#N/A|###+|Err:\d+|[+-]?(?i:inf|infinity)")
 _DRESSED = re.compile(r"[(+−-]?[$€£¥₹]?\s?[+−-]?\d[\d.,\s]*[$€£¥₹%]?[)-]?")
-_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
+TOTAL = re.compile(r"(?i)(grand |sub)?totals?( result)?:?")
 
 
 def tidy(cell: str | None) -> str:
@@ -152,7 +152,9 @@ class Tally:
             )
         spellings: dict[str, str] = {}
         for level in levels:
-            if _TOTAL.fullmatch(level):
+            if "\n" in level and re.search(r"[,;|\t]\d", level):
+                return f"holds {level[:60]!r}, which may be rows between two stray quotes. Mend it"
+            if TOTAL.fullmatch(level):
                 return f"holds {level!r}, which may mark a row of totals. Delete that row"
             folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
             if (twin := spellings.setdefault(folded, level)) != level:

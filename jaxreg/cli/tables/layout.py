@@ -56,12 +56,15 @@ def find_layout(rows: list[Row], has_header: bool | None) -> Layout:
 def _starts_table(rows: list[Row], width: int, used: list[int]) -> bool:
     """A title or a note is text that leaves half of the columns empty, or more."""
     row, n_filled = rows[0], sum(map(bool, rows[0]))
+    full = [
+        each for each in rows[1:] if len(each) == width and 2 * sum(map(bool, each)) > len(used)
+    ]
+    if _has_number(row) and not (full and _is_header(full[0], full[1:])):
+        return True  # Data with missing cells, in a file without a header.
     if len(row) < width - 1 or not n_filled:
         return False
     if 2 * n_filled > len(used) and not (len(row) < width and _is_header_next(rows, width)):
         return True
-    if len(row) == width and all(Form.of(cell).is_number for cell in row if cell):
-        return True  # Data with missing cells, in a file without a header.
     # One name above row names and one column.
     below = [each for each in rows[1:] if len(each) == width and any(each)]
     named_last = width == 2 and bool(row[-1]) and bool(below) and _are_row_names(below)

@@ -39,6 +39,8 @@ class Rows:
     """Up to the last that is not empty."""
     n_empty: int
     """Those among them that are nothing but separators."""
+    n_trailing: int
+    """The empty rows after them."""
     n_complete: int
     missing: Counter[str]
     """The missing cells of each column, outside the empty rows."""
@@ -87,6 +89,9 @@ def read_rows(
     commas = "," in quick.values() or any(
         Form.COMMA in tally.counts and not tally.holds_text() for tally in tallies.values()
     )
+    if commas and not table.format.decimal and "." in quick.values():
+        # Decimal commas came late, so a 1.234 that DuckDB has converted may be over a thousand.
+        tallies = _store(table, dict.fromkeys(quick), True, file) or {}
     columns, marks = [], []
     for position, name in zip(positions, names, strict=True):
         column, mark, tally = known.get(name, Column(name)), ".", tallies.get(position)
@@ -149,7 +154,7 @@ def _store(
 
 def _counted(columns: list[Column], marks: list[str], file: str) -> Rows:
     missing: Counter[str] = Counter()
-    n_rows = n_filled = n_complete = 0
+    n_rows = n_filled = n_complete = n_stored = 0
     for start, block in _stored(file):
         filled = ~block["empty"].to_numpy(zero_copy_only=False)
         complete = filled.copy()
@@ -159,9 +164,11 @@ def _counted(columns: list[Column], marks: list[str], file: str) -> Rows:
             complete &= ~absent
         if filled.any():
             n_rows = start + int(np.flatnonzero(filled)[-1]) + 1
-        n_filled += int(filled.sum())
+        n_stored, n_filled = start + len(block), n_filled + int(filled.sum())
         n_complete += int(complete.sum())
-    return Rows(columns, n_rows, n_rows - n_filled, n_complete, +missing, marks, file)
+    return Rows(
+        columns, n_rows, n_rows - n_filled, n_stored - n_rows, n_complete, +missing, marks, file
+    )
 
 
 def _stored(file: str) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -58,6 +58,15 @@ class Table:
             )
         return found[0]
 
+    def find(self, position: int, pattern: str) -> str | None:
+        """A cell of this column that matches as a whole."""
+        cell = f"trim(c{position}::VARCHAR)"
+        query = f"SELECT {cell} FROM {self._scan.source} WHERE regexp_full_match({cell}, $pattern)"
+        with _in_plain_words():
+            arguments = self._scan.arguments | {"pattern": pattern}
+            found = self._database.sql(f"{query} LIMIT 1", params=arguments).fetchall()
+        return found[0][0] if found else None
+
     def blocks(
         self, marks: Mapping[int, str | None], careful: bool
     ) -> Generator[pa.RecordBatch, None, None]:

@@ -359,3 +359,22 @@ def test_a_memory_mapped_x_is_read_block_by_block(tmp_path, model, method):
     found, peak = peak_memory(lambda: getattr(clone(model), method)(mapped, y).predict(mapped))
     assert peak < X.nbytes / 3
     assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("levels", [np.eye(3), np.array([[1.0, -1], [-1, -1], [1, 1]])])
+def test_a_polynomial_term_that_is_constant_stays_so(levels, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = levels[rng.integers(3, size=100)]
+    y = X[:, :2] @ [1, 2] + rng.normal(size=100)
+    model = Ridge(degree=2, standardize=True, fit_intercept=fit_intercept)
+    whole = clone(model).fit(X, y)
+    assert_same_fit(clone(model).fit_stream(chunked(30, X, y)), whole)
+    assert_same_fit(model.fit(X[:50], y[:50]).partial_fit(X[50:], y[50:]), whole)
+
+
+def test_a_fold_may_get_no_weight_from_a_sparse_chunk():
+    X, y = synthetic()
+    weights = np.arange(len(y)) % 3
+    sparse = LassoCV(cv=3).partial_fit(scipy.sparse.csr_array(X), y, weights)
+    assert_same_fit(sparse, LassoCV(cv=3).partial_fit(X, y, weights))
