@@ -7,18 +7,25 @@ import numpy as np
 from jaxreg._arrays import Array
 from jaxreg._checks import check_memory
 from jaxreg.data.blocks import Block, Kernel
-from jaxreg.data.columns import Columns, shift_of, typical_rows
+from jaxreg.data.columns import Columns, shift_of
 from jaxreg.data.dataset import SMALLEST_BLOCK, Dataset
 from jaxreg.data.threads import map_reduce
 
 
 def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Columns:
     """A copy of some features, or of all."""
-    root = data.root_shares()
+    root = data.root_shares
     if data.is_sparse:
         X = data.X if features is None else data.X[:, features]
         return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
     part = data if features is None else data.with_features(features)
+    if part.size <= SMALLEST_BLOCK and data.expansion.degree == 1:
+        with np.errstate(all="ignore"):
+            matrix = part.block().X
+            shift = shift_of(matrix[data.typical_rows]) if centre else None
+            matrix = matrix - (0 if shift is None else shift)
+            matrix *= root[:, None]
+            return Columns.of_shifted(matrix, root, shift)
     check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
     shift = rough_means(part) if centre else None
     matrix = np.empty((data.n_rows, part.n_features), order="C" if features is None else "F")
@@ -37,11 +44,8 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
 
 def rough_means(data: Dataset) -> np.ndarray:
     """The features' means over a few rows. That of a constant column is exact."""
-    rows = typical_rows(data.root_shares())
     with np.errstate(all="ignore"):
-        return shift_of(
-            data.subset(rows if data.rows is None else np.asarray(data.rows)[rows]).block().X
-        )
+        return shift_of(data.sample().X)
 
 
 def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:

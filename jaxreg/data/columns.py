@@ -9,6 +9,7 @@ import scipy.sparse
 from jaxreg._arrays import Array
 
 SAMPLED_ROWS = 32
+_MARKS = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
 
 
 class Columns(NamedTuple):
@@ -39,7 +40,7 @@ class Columns(NamedTuple):
             filled = root**2 @ X.__class__((np.ones(X.nnz), X.indices, X.indptr), X.shape) > 0.5
             shift = np.zeros(X.shape[1])
             if filled.any():
-                shift[filled] = shift_of(X[:, filled][typical_rows(root)].toarray())
+                shift[filled] = shift_of(X[:, filled][spaced_by_weight(root**2)].toarray())
                 X = X - X.__class__(np.ones((len(root), 1))) @ X.__class__(shift[None])
         X.data *= root[X.indices] if X.format == "csc" else root.repeat(np.diff(X.indptr))
         return cls.of_shifted(X, root, shift)
@@ -95,13 +96,10 @@ class Columns(NamedTuple):
         return _dense(self.matrix) - np.outer(self.root, self.offset)
 
 
-def typical_rows(root: np.ndarray) -> np.ndarray:
-    """A few rows, evenly spaced by weight."""
-    marks = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
-    evenly = (marks * len(root)).astype(int)
-    if np.allclose(root[evenly] ** 2 * len(root), 1):
-        return evenly
-    return np.searchsorted(np.cumsum(root**2), marks)
+def spaced_by_weight(weights: np.ndarray) -> np.ndarray:
+    """A few rows of positive weight, if there are any."""
+    totals = weights.cumsum()
+    return totals.searchsorted(_MARKS * totals[-1])
 
 
 def shift_of(sample: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
@@ -20,11 +21,11 @@ from jaxreg._checks import (
 )
 from jaxreg.data import device_pass, placement
 from jaxreg.data.blocks import DEVICE_BLOCK, ROOMY_BLOCK, SMALLEST_BLOCK, Block, Kernel
-from jaxreg.data.columns import Columns, shift_of, typical_rows
+from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of, spaced_by_weight
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion, check_degree
 from jaxreg.data.summarise import has_finite_sums, summarise
-from jaxreg.data.threads import map_reduce
+from jaxreg.data.threads import blas_for, map_reduce
 
 Result = TypeVar("Result")
 
@@ -139,6 +140,10 @@ class Dataset:
     def total_weight(self) -> Array:
         return self.n_rows if self.weights is None else self.weights[self.index()].sum()
 
+    def blas_threads(self) -> AbstractContextManager[Any]:
+        """BLAS as a fit wants it. Passes over tall data bring threads of their own."""
+        return blas_for(self.n_features**2 if self.is_tall else self.size)
+
     def moments(self) -> Moments:
         if not self.has_moments:
             check_memory(f"the products of {self.n_features:,} features", 6 * self.n_features**2)
@@ -165,6 +170,23 @@ class Dataset:
         check_finite("X", self.X)
         raise ValueError("X or y is too large: its squares overflow float64. Rescale it")
 
+    @functools.cached_property
+    def typical_rows(self) -> slice | np.ndarray:
+        """A few of the rows in use, evenly spaced by weight."""
+        if self.weights is None:
+            return slice(None, None, max(1, self.n_rows // SAMPLED_ROWS))
+        return spaced_by_weight(self.weights[self.index()])
+
+    def sample(self) -> Block:
+        """The typical rows."""
+        if self.rows is None and self.is_flat and self.features is None:
+            return Block(self.X[self.typical_rows], self.Y[self.typical_rows], None)
+        rows = range(self.n_rows) if self.rows is None else self.rows
+        if isinstance(chosen := self.typical_rows, slice):
+            return self.subset(np.asarray(rows[chosen])).block()
+        return self.subset(rows.start + chosen if isinstance(rows, range) else rows[chosen]).block()
+
+    @functools.cached_property
     def root_shares(self) -> np.ndarray:
         """The root of each row's share of the total weight."""
         if self.weights is None:
@@ -172,15 +194,16 @@ class Dataset:
         return np.sqrt(ratio(self.weights[self.index()], self.total_weight))
 
     def target_columns(self, *, centre: bool) -> Columns:
-        Y, root = np.asarray(self.Y)[self.index()], self.root_shares()
-        shift = shift_of(Y[typical_rows(root)]) if centre else None
+        Y, root = np.asarray(self.Y)[self.index()], self.root_shares
+        shift = shift_of(Y[self.typical_rows]) if centre else None
         return Columns.of_shifted(
             (Y - (0 if shift is None else shift)) * root[:, None], root, shift
         )
 
     def flattened(self) -> "Dataset":
         """The same data, converted once if it is wide and small, since it will be read often."""
-        stays = self.is_flat or self.is_sparse or self.is_placed
+        is_small_part = self.rows is not None and self.size <= 4 * ROOMY_BLOCK
+        stays = (self.is_flat and not is_small_part) or self.is_sparse or self.is_placed
         if stays or self.is_tall or self.size > DEVICE_BLOCK:
             return self
         return Dataset(*self.block(), known=self.known)
@@ -239,7 +262,7 @@ class Dataset:
         if is_sparse(self.X) and self.X.format != "csr":
             by_rows = replace(self, X=self.X.tocsr())
             return by_rows.map_blocks(work, combine, description, least_rows)
-        if isinstance(work, Kernel) and self._runs_on_devices():
+        if isinstance(work, Kernel) and self.runs_on_devices:
             return device_pass.map_blocks(self, work, combine, description, least_rows)
         columns = self.X.shape[1]
         size = self.n_rows * columns * self.X.dtype.itemsize // 8
@@ -257,7 +280,7 @@ class Dataset:
 
     def map_rows(self, kernel: Kernel, description: str) -> np.ndarray:
         """What the kernel returns for each row, in the rows' order."""
-        if self._runs_on_devices():
+        if self.runs_on_devices:
             return device_pass.map_rows(self, kernel, description)
         parts = self.map_blocks(lambda block: [kernel(block)], list.__add__, description)
         return np.concatenate(parts)
@@ -269,7 +292,8 @@ class Dataset:
         X = self.X[index]
         return Block(X.toarray() if is_sparse(X) else X, self.Y[index], weights)
 
-    def _runs_on_devices(self) -> bool:
+    @property
+    def runs_on_devices(self) -> bool:
         return self.is_placed or (
             self.size >= WORTH_SENDING and not is_sparse(self.X) and self.on_accelerator
         )

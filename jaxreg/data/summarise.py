@@ -7,6 +7,7 @@ import numpy as np
 from jaxreg._arrays import Array, namespace, tracing
 from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.columns import Columns
+from jaxreg.data.host_pass import host_moments
 from jaxreg.data.moments import Moments
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ def summarise(data: "Dataset", *, matrix: bool) -> Moments:
     with np.errstate(all="ignore"):
         if data.is_sparse and (data.X.nnz < data.size / 16 or not matrix):
             moments = _of_sparse(data, matrix=matrix)
+        elif matrix and data.n_targets <= data.n_features + 8 and not data.runs_on_devices:
+            moments = host_moments(data)
         elif matrix:
             moments = data.map_blocks(_MOMENTS, Moments.merge, "reading rows", 4 * data.n_features)
         else:
@@ -45,7 +48,7 @@ def has_finite_sums(data: "Dataset") -> bool:
 
 def _of_sparse(data: "Dataset", *, matrix: bool) -> Moments:
     X = data.X if data.rows is None else data.X[data.index()]
-    columns = Columns.of_sparse(X, data.root_shares(), centre=True)
+    columns = Columns.of_sparse(X, data.root_shares, centre=True)
     targets = data.target_columns(centre=True)
     return Moments.of_columns(data.total_weight, columns, targets, matrix=matrix)
 

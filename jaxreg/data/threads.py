@@ -4,11 +4,12 @@ On tall blocks this is more than twice as fast as leaving the threading to BLAS.
 """
 
 import functools
+import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it too.
@@ -20,45 +21,59 @@ from jaxreg._progress import progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SELDOM_THREADED, WORTH_THREADS = 2**10, 2**19
+WORTH_THREADS = 2**20
 """In entries of a matrix."""
+MOST_ITEMS_A_TASK = 4
+WORKER = "jaxreg-worker"
 
 
 class _BlasLimit:
-    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+    """Holds BLAS to one thread, and gives how many it had: those are the caller's to use.
+
+    The limit is process-wide, so the first caller in sets it and the last one out lifts it.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.restore = ExitStack()
-        self.users = 0
+        self.lock, self.users = threading.Lock(), 0
+        self.before: list[int] = []
 
     @functools.cached_property
-    def blas(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
+    def libraries(self) -> Any:
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
-    @contextmanager
-    def held(self) -> Iterator[int]:
-        """Hold BLAS to one thread, and yield how many it had: those are the caller's to use."""
+    def __enter__(self) -> int:
         with self.lock:
-            threads = max((library.num_threads for library in self.blas.lib_controllers), default=1)
             if self.users == 0:
-                self.restore.enter_context(self.blas.limit(limits=1))
+                self.before = [library.get_num_threads() for library in self.libraries]
+                for library in self.libraries:
+                    library.set_num_threads(1)
             self.users += 1
-        try:
-            yield threads
-        finally:
-            with self.lock:
-                self.users -= 1
-                if self.users == 0:
-                    self.restore.close()
+            return max(self.before, default=1)
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if self.users == 0:
+                for library, count in zip(self.libraries, self.before, strict=True):
+                    library.set_num_threads(count)
 
 
-single_threaded_blas = _BlasLimit().held
+single_threaded_blas = _BlasLimit()
 
 
 def blas_for(size: int) -> AbstractContextManager[Any]:
-    """One thread for many small products, whose threads would wait long on a busy machine."""
-    return single_threaded_blas() if SELDOM_THREADED < size < WORTH_THREADS else nullcontext()
+    """One thread on small matrices, where NumPy's and SciPy's threads only spin against each other."""
+    return single_threaded_blas if size < WORTH_THREADS else nullcontext()
+
+
+@functools.cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """Starting threads takes as long as a small pass, so they are kept."""
+    return ThreadPoolExecutor(workers, WORKER)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def map_reduce(
@@ -69,29 +84,28 @@ def map_reduce(
     most_threads: int,
 ) -> Result:
     """Fold the results in the items' order, so that the total does not depend on timing."""
-    if len(items) == 1:
-        return work(items[0])
+    if len(items) == 1 or threading.current_thread().name.startswith(WORKER):
+        return functools.reduce(combine, map(work, items))
+    size = min(max(len(items) // 16, 1), MOST_ITEMS_A_TASK)
+    tasks = [items[start : start + size] for start in range(0, len(items), size)]
+
+    def run(task: Sequence[Item]) -> Result:
+        with full_precision():  # JAX's settings belong to a thread.
+            return functools.reduce(combine, map(work, task))
 
     total: Any = None
-
-    def run(item: Item) -> Result:
-        with full_precision():  # JAX's settings belong to a thread.
-            return work(item)
-
-    with (
-        single_threaded_blas() as threads,
-        ThreadPoolExecutor(workers := min(threads, most_threads)) as pool,
-        progress(description, len(items)) as advance,
-    ):
+    with single_threaded_blas as threads, progress(description, len(tasks)) as advance:
+        pool = _pool(workers := min(threads, most_threads))
         # A short queue bounds the memory of waiting results, and the wait after Ctrl-C.
-        queue: deque[Future[Result]] = deque(pool.submit(run, i) for i in items[: 2 * workers])
+        queue: deque[Future[Result]] = deque(pool.submit(run, t) for t in tasks[: 2 * workers])
         try:
-            for position in range(len(items)):
-                result = queue.popleft().result()
-                if position + 2 * workers < len(items):
-                    queue.append(pool.submit(run, items[position + 2 * workers]))
+            for position in range(len(tasks)):
+                result = queue[0].result()
+                queue.popleft()
+                if position + 2 * workers < len(tasks):
+                    queue.append(pool.submit(run, tasks[position + 2 * workers]))
                 total = combine(total, result) if position else result
                 advance(1)
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in queue if not future.cancel()])
     return total

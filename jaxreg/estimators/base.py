@@ -1,5 +1,6 @@
 """What all estimators share: their options, their input checks, and `predict`."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 """These name ways to the same answer, so they leave the choice to "auto"."""
+SMALL_FRAME = 2**22
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -120,16 +122,20 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     def _check_X(self, X: Any, *, reset: bool) -> Array:
         """X's shape and column names. Its values are checked by the pass that reads them."""
-        is_plain = type(X) in (np.ndarray, np.memmap) or isinstance(X, jax.Array)
-        if is_plain and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+        values, names = _without_names(X)
+        is_plain = type(values) in (np.ndarray, np.memmap) or isinstance(values, jax.Array)
+        if is_plain and values.ndim == 2 and values.size and values.dtype.kind in "fiub":
+            fitted = vars(self)
             if reset:
-                self.__dict__.pop("feature_names_in_", None)
+                fitted.pop("feature_names_in_", None)
                 self.n_features_in_ = X.shape[1]
-            elif hasattr(self, "feature_names_in_") or X.shape[1] != vars(self).get(
-                "n_features_in_"
+                if names:
+                    self.feature_names_in_ = np.array(names, object)
+            elif X.shape[1] != fitted.get("n_features_in_") or names != list(
+                fitted.get("feature_names_in_", ())
             ):
                 validate_data(self, X, reset=False, skip_check_array=True)
-            return X
+            return values
         if np.ma.is_masked(X):
             raise ValueError("X has masked entries; drop or fill them")
         return validate_data(
@@ -203,6 +209,15 @@ class LinearModel(RegressorMixin, BaseEstimator):
         if expansion.degree > 1:
             polynomial = solution.centred or CentredPolynomial(expansion, solution.params)
             self._precise = Params(self.coef_.copy(), self.intercept_.copy()), polynomial
+
+
+def _without_names(X: Any) -> tuple[Any, list[str]]:
+    """A small frame's values and names, since scikit-learn's checks would take longer than a fit."""
+    if hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= SMALL_FRAME:
+        names = list(X.columns)
+        if set(map(type, names)) == {str} and len(set(names)) == len(names):
+            return X.to_numpy(), names
+    return X, []
 
 
 def check_hints(estimator: Any) -> None:

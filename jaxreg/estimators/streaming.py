@@ -12,6 +12,7 @@ from jaxreg._checks import is_sparse, real_array
 from jaxreg._progress import progress
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
+from jaxreg.data.threads import blas_for
 from jaxreg.estimators.base import LinearModel
 from jaxreg.estimators.failure import DivergenceError
 from jaxreg.estimators.streams.checkpoint import Checkpoint
@@ -137,7 +138,8 @@ class Streaming(LinearModel):
         with self._all_or_nothing(), full_precision():
             X, y = self._check_X(X, reset=True), self._check_y(y)
             data = Dataset.checked(X, y, sample_weight, self.degree)
-            solution, cells = fit(data)
+            with data.blas_threads():
+                solution, cells = fit(data)
             is_column, is_float32 = y.shape[1:] == (1,), data.X.dtype == np.float32
             self._adopt(solution, data.expansion, is_float32, is_column)
             self._stream = (totals := Totals.of(cells, solution)) and Stream(
@@ -224,7 +226,8 @@ class Streaming(LinearModel):
         if not stream.has_weight:
             return
         if isinstance(state, Tally):
-            solution = self._fit_summaries(state.cells)
+            with blas_for(len(state.cells[0].anchor) ** 2):
+                solution = self._fit_summaries(state.cells)
         else:
             assert isinstance(state, Progress)
             solution = self._fit_progress(state)

@@ -68,8 +68,9 @@ def path(
         check_flag("fit_intercept", fit_intercept)
         penalty = elastic_net(check_penalty_factor(penalty_factor, data.n_features), l1_ratio)
         problem = Problem(data, on_host(penalty), None, bool(fit_intercept))
-        grid = alpha_grid(problem, alphas, eps)
-        solution = solve_in_any_order(differentiable(Exact(tol)), problem, grid)
+        with data.blas_threads():
+            grid = alpha_grid(problem, alphas, eps)
+            solution = solve_in_any_order(differentiable(Exact(tol)), problem, grid)
         *fits, converged = jax.tree.map(
             lambda field: field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1),
             (*solution.params, solution.gap, solution.converged),

@@ -65,7 +65,8 @@ def solve(
         problem = checked_problem(X, y, loss, penalty, sample_weight, fit_intercept, bounds)
         data = problem.data
         chosen = differentiable(choose_solver(solver, loss, problem.penalty))
-        solution = chosen.solve(problem, on_host(_check_init(init, data)))
+        with data.blas_threads():
+            solution = chosen.solve(problem, on_host(_check_init(init, data)))
         if data.n_targets == 1:
             solution = solution.only_target()
         params, history = like_data((solution.params, solution.history), X, y)

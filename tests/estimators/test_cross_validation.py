@@ -7,7 +7,7 @@ from sklearn import linear_model, metrics
 from sklearn import model_selection as splitters
 
 from jaxreg import ElasticNet, ElasticNetCV, Lasso, LassoCV, Ridge, RidgeCV
-from jaxreg.data.moments import Moments
+from jaxreg.data import host_pass
 from tests.data_sets import load, synthetic, weights_for
 
 ALPHAS = [1.0, 0.2, 0.03]
@@ -92,9 +92,9 @@ def test_a_near_perfect_fit_keeps_the_digits_of_its_errors():
 
 @pytest.mark.parametrize("cv", [10, splitters.KFold(10, shuffle=True, random_state=0)])
 def test_all_folds_of_tall_data_take_one_pass(monkeypatch, cv):
-    read, summarise = [], Moments.of
+    read, summarise = [], host_pass._products
     monkeypatch.setattr(
-        Moments, "of", lambda X, *a, **k: read.append(len(X)) or summarise(X, *a, **k)
+        host_pass, "_products", lambda b, **k: read.append(len(b.X)) or summarise(b, **k)
     )
     ElasticNetCV(l1_ratio=[0.5, 1], cv=cv, standardize=True).fit(*synthetic(500))
     assert sum(read) == 500

@@ -1,5 +1,6 @@
 """Memory, settings, threads and progress."""
 
+import _thread
 import io
 import os
 import subprocess
@@ -19,7 +20,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxreg
 from benchmarks.harness import make_data
 from jaxreg import _progress
-from jaxreg.data.moments import Moments
+from jaxreg.data import host_pass
 
 
 @pytest.mark.parametrize(
@@ -119,18 +120,16 @@ def test_a_bar_shows_only_where_it_is_wanted(monkeypatch, output, seconds, enabl
 def test_ctrl_c_stops_a_pass_early_and_leaves_the_model_as_it_was(monkeypatch):
     X, y = make_data(200_000, 30)
     model = jaxreg.Ridge().fit(X[:100, :3], y[:100])
-    read, summarise = [], Moments.of
+    read, summarise = [], host_pass._products
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    def slowly(block, *arguments, **options):
+    def slowly(block, **options):
+        read.append(len(block.X))
+        if len(read) == 3:
+            _thread.interrupt_main()
         time.sleep(0.01)
-        read.append(len(block))
-        return summarise(block, *arguments, **options)
+        return summarise(block, **options)
 
-    monkeypatch.setattr(Moments, "of", slowly)
-    monkeypatch.setattr(Moments, "merge", interrupt)
+    monkeypatch.setattr(host_pass, "_products", slowly)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert sum(read) < len(X) / 2

@@ -6,8 +6,7 @@ digits back. So it keeps a root, which comes from the Gram matrix only where tha
 
 import functools
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -17,11 +16,10 @@ from jaxreg._checks import check_memory
 from jaxreg.data.dataset import Block, Dataset
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
-from jaxreg.data.threads import single_threaded_blas
+from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.direct import HARMLESS_CONDITION
 from jaxreg.solvers.exact.factor import cholesky, solve_upper
 
-WORTH_THREADS = 1000
 PERFECT_FIT = 1e-9
 """A Gram matrix holds too few digits of a residual variance this far below that of y."""
 CANCELLED = 1e-12
@@ -44,7 +42,7 @@ class Root(NamedTuple):
         size = self.n_features
         if len(self.rows) <= size:
             return self
-        with _threads_for(size):
+        with blas_for(size**2):
             upper: Array = np.linalg.qr(self.rows, mode="r")
         return Root(upper[:size], self.unexplained + (upper[size:, size:] ** 2).sum(axis=0))
 
@@ -90,7 +88,7 @@ class RowSummary(NamedTuple):
         is_long = data.n_rows > 2 * data.n_features
         moments = data.moments() if is_long else data.marginals()
         means = np.append(moments.x_mean, moments.y_mean)
-        with _threads_for(data.n_features):
+        with blas_for(data.n_features**2):
             root = _harmless_root(moments) if is_long else None
         root = root or _root_of_rows(data, means)
         n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
@@ -150,7 +148,7 @@ class RowSummary(NamedTuple):
         change = Expansion(old.degree, (origin - old.origin) / old.unit, unit / old.unit).to_plain()
         size, rows = self.root.n_features, self.root.rows
         anchor, change = change[0, 1:], change[1:, 1:]
-        with _threads_for(size):
+        with blas_for(size**2):
             features, offset = rows[:, :size] @ change, self.means[:size] @ change
         # A term such as the product of two one-hot columns cancels to noise, which is no feature.
         noise = CANCELLED * np.sqrt(self.root.squares[:size]) @ np.abs(change)
@@ -187,11 +185,6 @@ def significant_spectrum(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = scipy.linalg.eigh(gram * unit * unit[:, None])
     kept = values > 64 * epsilon(gram) * values[-1]
     return values[kept], vectors[:, kept]
-
-
-def _threads_for(n_features: int) -> AbstractContextManager[Any]:
-    """On small matrices BLAS's threads gain nothing, and then spin against those that read rows."""
-    return single_threaded_blas() if n_features < WORTH_THREADS else nullcontext()
 
 
 def _harmless_root(moments: Moments) -> Root | None:

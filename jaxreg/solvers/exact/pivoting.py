@@ -1,4 +1,4 @@
-"""For few features: guess which coefficients are free, solve for them, and correct the guess.
+"""For a small support: guess which coefficients are free, solve for them, and correct the guess.
 
 That takes a handful of small solves, which is less than calling compiled code, and one guess often
 serves a run of alphas. It can cycle, so the active-set kernel takes over wherever it fails.
@@ -13,106 +13,171 @@ from jaxreg.solvers.exact.hessians import Factored
 from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap, rounding_of
 from jaxreg.solvers.solution import Status
 
-MOST_GUESSES, LONGEST_RUN = 12, 12
+MOST_FREE = 200
+"""Past this many, the kernel's updates of one factor cost less than a new factor for each guess."""
+MOST_GUESSES, LONGEST_RUN = 60, 12
 ENTRY = 1 + 1e-12
 """At exactly the alpha where a feature would enter, rounding must not let it."""
 
 
 def solve_few(
-    quadratic: Quadratic, terms: Terms, alphas: np.ndarray, start: Array, tol: float, max_iter: int
+    quadratic: Quadratic,
+    terms: Terms,
+    alphas: np.ndarray,
+    start: Array,
+    tol: float,
+    max_iter: int,
+    n_rows: int,
 ) -> Fit:
     """As `active_set.solve_path`, for a Hessian that is `Factored`."""
-    spread = np.sqrt(quadratic.hessian.diagonal())
+    guess = _Guess(quadratic, terms, n_rows)
+    coef = guess.start_from(start * (quadratic.yy > 0))
+
+    def gaps_at(coefs: Array) -> Array:
+        # Broadcasting costs more than the arithmetic, so one alpha goes without its axis.
+        points, scales = (coefs[0], alphas[0]) if len(alphas) == 1 else (coefs, alphas[:, None])
+        residuals, scaled = quadratic.residual(points), terms.scaled(scales)
+        return duality_gap(points, residuals, scaled, guess.spread, quadratic.yy).reshape(-1)
+
     coefs, rounds = np.empty((len(alphas), len(start))), np.ones(len(alphas), int)
-    guesser, coef, done = _Guesser(quadratic, terms), start * (spread * quadratic.yy > 0), 0
-    coef = np.minimum(np.maximum(coef, terms.lower), terms.upper)
+    statuses = rounds * int(Status.CONVERGED)
+    if len(alphas) == 1 and coef.any() and (gaps := gaps_at(coef[None]))[0] <= tol:
+        return Fit(coef[None], gaps, 0 * rounds, statuses)
 
-    if len(alphas) == 1 and coef.any():  # A warm start may be done already.
-        gap = duality_gap(
-            coef, quadratic.residual(coef), terms.scaled(alphas), spread, quadratic.yy
+    by_kernel, done = [], 0
+    while done < len(alphas):
+        if (found := guess.run(alphas[done : done + LONGEST_RUN])) is None:
+            # A support that is too large only grows along a path.
+            rest = slice(done, None if guess.is_too_large else done + 1)
+            fit = solve_path(quadratic, terms, alphas[rest], guess.best, tol, max_iter)
+            by_kernel.append((rest, fit))
+            guess.start_from((found := fit.coef)[-1])
+        coefs[done : done + len(found)] = found
+        done += len(found)
+    gaps, is_open = gaps_at(coefs), rounds > 0
+    for rest, _ in by_kernel:
+        is_open[rest] = False
+    for index in (is_open & ~(gaps <= tol)).nonzero()[0]:
+        one = slice(index, index + 1)
+        by_kernel.append(
+            (one, solve_path(quadratic, terms, alphas[one], coefs[index], tol, max_iter))
         )
-        if gap <= tol:
-            return Fit(coef[None], np.array([gap]), 0 * rounds, np.array([int(Status.CONVERGED)]))
-
-    def by_kernel(index: Array, start: Array) -> Fit:
-        fit = solve_path(quadratic, terms, alphas[index : index + 1], start, tol, max_iter)
-        coefs[index], rounds[index] = fit.coef[0], max(fit.n_iter[0], 1)
-        return fit
-
-    with np.errstate(all="ignore"):
-        while done < len(alphas):
-            found = guesser.run(coef, alphas[done : done + LONGEST_RUN])
-            if found is None:
-                found = by_kernel(done, coef).coef
-            coefs[done : done + len(found)] = found
-            coef, done = found[-1], done + len(found)
-    # Broadcasting costs more than the arithmetic, so one alpha goes without its axis.
-    points, scales = (coefs[0], alphas[0]) if len(alphas) == 1 else (coefs, alphas[:, None])
-    residuals, scaled = quadratic.residual(points), terms.scaled(scales)
-    gaps = np.atleast_1d(duality_gap(points, residuals, scaled, spread, quadratic.yy))
-    statuses = np.full(len(alphas), int(Status.CONVERGED))
-    for index in (~(gaps <= tol)).nonzero()[0]:
-        fit = by_kernel(index, coefs[index])
-        gaps[index], statuses[index] = fit.gap[0], fit.status[0]
-    return Fit(coefs, gaps, rounds, statuses)
+    for rest, fit in by_kernel:
+        coefs[rest], gaps[rest], rounds[rest], statuses[rest] = fit
+    return Fit(coefs, gaps, np.maximum(rounds, 1), statuses)
 
 
-class _Guesser:
-    def __init__(self, quadratic: Quadratic, terms: Terms) -> None:
+class _Guess:
+    """Which coefficients are free, their signs, and where the others are held."""
+
+    def __init__(self, quadratic: Quadratic, terms: Terms, n_rows: int) -> None:
         assert isinstance(quadratic.hessian, Factored)
         self.matrix, self.xy, self.terms = quadratic.hessian.matrix, quadratic.xy, terms
         variance = quadratic.hessian.diagonal()
-        self.damped, self.varies = self.matrix + np.diag(rounding_of(variance) / 16), variance > 0
-        self.has_l2 = terms.l2.any()
+        self.spread, self.varies = np.sqrt(variance), variance > 0
+        self.damping, self.n_rows = rounding_of(variance) / 16, n_rows
+        self.has_l2, self.is_too_large = terms.l2.any(), False
         self.is_bounded = terms.lower.max() > -np.inf or terms.upper.min() < np.inf
 
-    def run(self, coef: Array, alphas: np.ndarray) -> np.ndarray | None:
-        """The optima at the first few alphas, or `None` if the guesses do not settle."""
-        lower, upper = self.terms.lower, self.terms.upper
-        held, signs, free = coef, np.sign(coef), self.varies & (coef != 0)
+    def start_from(self, coef: Array) -> Array:
+        coef = coef * self.varies
+        self.free = coef != 0
         if self.is_bounded:
-            free &= (lower < coef) & (coef < upper)
-        scaled = self.terms.scaled(alphas[:, None])
-        for _ in range(MOST_GUESSES):
-            if self.has_l2 and np.count_nonzero(free) > 2 * LONGEST_RUN:
-                scaled = self.terms.scaled(alphas[:1, None])  # Each alpha needs its own factor.
-            if (coefs := self._solve(free, signs, held, scaled)) is None:
+            coef = coef.clip(self.terms.lower, self.terms.upper)
+            self.free &= (self.terms.lower < coef) & (coef < self.terms.upper)
+        self.best = self.held = coef
+        self.signs = np.sign(coef)
+        return coef
+
+    def run(self, alphas: np.ndarray) -> np.ndarray | None:
+        """The optima at the first few alphas, or `None` if the guesses do not settle."""
+        caution, record = 1, -np.inf
+        for count in range(MOST_GUESSES):
+            if self.has_l2 and np.count_nonzero(self.free) > 2 * LONGEST_RUN:
+                alphas = alphas[:1]  # Each alpha needs its own factor.
+            l1 = alphas[:, None] * self.terms.l1
+            l2 = alphas[:, None] * self.terms.l2 if self.has_l2 else None
+            if (coefs := self._solve(l1, l2)) is None:
                 return None
-            wrong, landed, pushed = self._review(coefs, free, signs, scaled)
-            if not wrong[0].any():
-                return coefs[: wrong.any(axis=1).argmax() or None]
-            held, signs, free = landed[0], np.where(free, signs, pushed), free ^ wrong[0]
+            pulls = self.xy - coefs @ self.matrix
+            excess = self._excess(coefs, pulls, l1, l2)
+            wrong = excess > 0
+            if len(coefs) > 1:
+                wrong[1:] |= self._blocked(coefs[1:])
+            if not np.count_nonzero(wrong):
+                self.best = coefs[-1]
+                return coefs
+            row = wrong.argmax() // wrong.shape[1]
+            if count > 1 and row == 0:
+                gain = coefs[0] @ (self.xy + pulls[0] - 2 * l1[0] * np.sign(coefs[0]))
+                gain -= 0 if l2 is None else l2[0] @ coefs[0] ** 2
+                if gain > record:
+                    caution, record, self.best = 1, gain, coefs[0]
+                elif (caution := 4 * caution) > 4**4:
+                    return None
+            if row:
+                self._hold(wrong[row] & self.free, coefs[row])
+            self._release(excess[row], coefs[row], pulls[row], caution)
+            if row:
+                self.best = coefs[row - 1]
+                return coefs[:row]
         return None
 
-    def _solve(self, free: Array, signs: Array, held: Array, terms: Terms) -> np.ndarray | None:
-        index, coefs = free.nonzero()[0], np.zeros(terms.l1.shape)
-        targets = self.xy - terms.l1 * signs
-        if self.is_bounded:
-            coefs += held * ~free
-            targets -= coefs[0] @ self.matrix
-        if len(index) == 0:
-            return coefs
-        system, targets = self.damped.take(index, 0).take(index, 1), targets.take(index, 1)
-        if self.has_l2 and len(coefs) > 1:
-            systems = system + terms.l2[:, index, None] * np.eye(len(index))
-            coefs[:, index] = np.linalg.solve(systems, targets[:, :, None])[:, :, 0]
-            return coefs
-        if self.has_l2:
-            system += np.diag(terms.l2[0, index])
-        _, solutions, failed = dposv(system.T, targets.T, overwrite_a=True, overwrite_b=True)
-        coefs[:, index] = solutions.T
-        return None if failed else coefs
+    def _solve(self, l1: Array, l2: Array | None) -> np.ndarray | None:
+        """The optima on this guess, less any coefficients that meet an obstacle at the first alpha."""
+        targets = self.xy - l1 * self.signs
+        while True:
+            index, coefs, rest = self.free.nonzero()[0], np.zeros(l1.shape), targets
+            self.is_too_large = len(index) > MOST_FREE
+            if self.is_bounded:
+                coefs += self.held * ~self.free
+                rest = targets - coefs[0] @ self.matrix
+            if self.is_too_large or len(index) == 0:
+                return None if self.is_too_large else coefs
+            system, rest = self.matrix.take(index, 0).take(index, 1), rest.take(index, 1)
+            ridge = self.damping.take(index) if l2 is None else (self.damping + l2).take(index, 1)
+            if l2 is not None and len(l2) > 1:
+                systems = system + ridge[:, :, None] * np.eye(len(index))
+                coefs[:, index] = np.linalg.solve(systems, rest[:, :, None])[:, :, 0]
+            else:
+                system.ravel()[:: len(index) + 1] += ridge.ravel()
+                _, solutions, failed = dposv(system.T, rest.T, 1, 1, 1)
+                if failed:
+                    return None
+                coefs[:, index] = solutions.T
+            if not np.count_nonzero(blocked := self._blocked(coefs[0])):
+                return coefs
+            self._hold(blocked, coefs[0])
 
-    def _review(
-        self, coefs: Array, free: Array, signs: Array, terms: Terms
-    ) -> tuple[Array, Array, Array]:
-        """Which guesses are wrong, where a free one has to stop, and the sign a held one takes."""
-        pull, crossed = self.xy - coefs @ self.matrix, coefs * (signs * self.terms.l1) < 0
+    def _blocked(self, coefs: Array) -> Array:
+        """The free coefficients that have crossed zero or a bound."""
+        crossed = coefs * (self.signs * self.terms.l1) < 0
         if not self.is_bounded:
-            wants_out = np.abs(pull) > ENTRY * terms.l1
-            return np.where(free, crossed, wants_out & self.varies), coefs, np.sign(pull[0])
-        landed = np.where(crossed, 0, coefs).clip(terms.lower, terms.upper)
-        pull -= terms.l2 * coefs
-        pull -= terms.scaled(ENTRY).resistance(coefs, pull)
-        pushed = np.sign(np.where(coefs[0] == 0, pull[0], coefs[0]))
-        return np.where(free, landed != coefs, (pull != 0) & self.varies), landed, pushed
+            return crossed
+        return self.free & (crossed | (coefs < self.terms.lower) | (coefs > self.terms.upper))
+
+    def _hold(self, blocked: Array, coef: Array) -> None:
+        self.free = self.free ^ blocked
+        if self.is_bounded:
+            stops = np.where(coef * self.signs * self.terms.l1 < 0, 0, coef)
+            self.held = np.where(blocked, stops.clip(self.terms.lower, self.terms.upper), self.held)
+
+    def _excess(self, coefs: Array, pulls: Array, l1: Array, l2: Array | None) -> Array:
+        """Positive for a held coefficient that wants to move."""
+        if not self.is_bounded:
+            return (abs(pulls) - ENTRY * l1) * (self.varies ^ self.free)
+        pulls = pulls if l2 is None else pulls - l2 * coefs
+        resisted = self.terms._replace(l1=ENTRY * l1).resistance(coefs, pulls)
+        return abs(pulls - resisted) * (self.varies & ~self.free)
+
+    def _release(self, excess: Array, coef: Array, pull: Array, caution: int) -> None:
+        """Free the most eager. Many at once are quickest, until they near the number of rows."""
+        new, n_free = (excess > 0).nonzero()[0], np.count_nonzero(self.free)
+        most = max((self.n_rows - n_free) // 4, n_free // 2 * self.has_l2)
+        most = max(1, min(most, len(new)) // caution)
+        if len(new) > most:
+            new = new[(excess[new] / self.spread[new]).argsort()[-most:]]
+        self.free[new] = True
+        if self.is_bounded:
+            pull = np.where(coef == 0, pull, coef)
+        self.signs[new] = np.sign(pull[new])

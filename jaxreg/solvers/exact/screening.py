@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
-from jaxreg.data.dataset import FEW_FEATURES, Dataset
+from jaxreg.data.dataset import Dataset
 from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.exact.hessians import Factored
-from jaxreg.solvers.exact.pivoting import solve_few
+from jaxreg.solvers.exact.pivoting import MOST_FREE, solve_few
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap
@@ -61,10 +61,8 @@ def solve_on_host(
 
 def _solve_whole(problem: Problem, *arguments: Any) -> tuple[Fit, Array]:
     moments = problem.moments()
-    with blas_for(moments.xx.size):
-        fit = solve_few(
-            Quadratic(Factored(moments.xx), moments.xy[:, 0], moments.yy[0]), *arguments
-        )
+    quadratic = Quadratic(Factored(moments.xx), moments.xy[:, 0], moments.yy[0])
+    fit = solve_few(quadratic, *arguments, problem.data.n_rows)
     return fit, moments.y_mean[0] - fit.coef @ moments.x_mean
 
 
@@ -97,6 +95,10 @@ class _Search:
             eagerness[features] = 0
             if len(missed := np.flatnonzero(eagerness > 1)):
                 gap, status = self._gap_with(missed, alphas[index], correlation), Status.MAX_ITER
+            elif status == Status.MAX_ITER and not is_rough:
+                status = (
+                    Status.STALLED
+                )  # The kernel's rounds are not the ones that max_iter counts.
             if gap <= self.tol:
                 status = Status.CONVERGED
             elif is_rough or (len(missed) and (done or not is_last_round)):
@@ -111,9 +113,11 @@ class _Search:
             return Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
         terms = Terms(*(values[features] for values in self.terms))
         quadratic = self.set.quadratic()
-        solve = solve_few if len(features) <= FEW_FEATURES and most_rounds > 1 else solve_path
+        arguments = quadratic, terms, alphas, self.coef[features], self.tol / 4, most_rounds
         with blas_for(len(features) ** 2):
-            return solve(quadratic, terms, alphas, self.coef[features], self.tol / 4, most_rounds)
+            if isinstance(quadratic.hessian, Factored) and np.count_nonzero(self.coef) < MOST_FREE:
+                return solve_few(*arguments, self.problem.data.n_rows)
+            return solve_path(*arguments)
 
     def _eagerness(self, alpha: float, correlation: Array) -> Array:
         """Above 1 for a coefficient at zero that would move."""

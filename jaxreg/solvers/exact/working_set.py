@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg._arrays import Array
-from jaxreg.data.blocks import Block
+from jaxreg.data.blocks import SMALLEST_BLOCK, Block
 from jaxreg.data.by_feature import gather, products, rough_means
 from jaxreg.data.columns import Columns
 from jaxreg.solvers.exact.hessians import Factored, Implicit
@@ -159,4 +159,7 @@ class FromColumns(WorkingSet):
             for held, other in self.parts:
                 rows[:, held] = part.cross(other)
             self.gram.place(slots, rows)
+        if sum(other.matrix.size for _, other in self.parts[-2:]) <= SMALLEST_BLOCK:
+            slots_of, parts = zip(*self.parts[-2:], strict=True)  # Each part has its overhead.
+            self.parts[-2:] = [(np.concatenate(slots_of), Columns.joined(parts))]
         return part.correlate(self.target), part.mean

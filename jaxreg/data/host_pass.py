@@ -1,0 +1,76 @@
+"""The moments of dense rows in the host's memory, from little more than one symmetric product.
+
+All blocks share one origin, so their products simply add up.
+"""
+
+import functools
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxreg.data.blocks import Block
+from jaxreg.data.columns import shift_of
+from jaxreg.data.moments import WORTH_SAVING_A_COPY, Moments
+
+if TYPE_CHECKING:
+    from jaxreg.data.dataset import Dataset
+
+NEAR = 8
+"""An origin within this many standard deviations of the mean costs under two digits."""
+NARROW, LONG = 8, 2048
+"""BLAS is slow to square a long block of so few columns, and quick to multiply it by each."""
+
+
+def host_moments(data: "Dataset") -> Moments:
+    sample = data.sample()
+    values = np.concatenate([sample.X, sample.Y], axis=1)
+    origin, size = shift_of(values), sample.X.shape[1]
+    if data.size >= WORTH_SAVING_A_COPY and np.all(abs(origin[:size]) <= 3 * sample.X.std(axis=0)):
+        origin[:size] = 0
+    weight = float(data.total_weight)
+    for _ in range(2):
+        of_block = functools.partial(_products, origin=origin, unit=weight / data.n_rows or 1)
+        products = data.map_blocks(of_block, operator.iadd, "reading rows", 4 * size)
+        offset, covariance = products[-1, :-1] / data.n_rows, products[:-1, :-1] / data.n_rows
+        covariance -= offset * offset[:, None]
+        origin = origin + offset
+        if not (offset * offset > NEAR**2 * covariance.diagonal()).any():
+            break  # Otherwise the sample misled, and the next pass is about the mean itself.
+    xx, xy, yy = covariance[:size, :size], covariance[:size, size:], covariance.diagonal()[size:]
+    return Moments(weight, origin[:size], origin[size:], xx, xy, np.maximum(yy, 0))
+
+
+def _products(block: Block, origin: np.ndarray, unit: float) -> np.ndarray:
+    """The weighted products of the features, the targets and a constant, with each other."""
+    X, Y, weights = block
+    n_rows, size = X.shape
+    is_narrow = size + Y.shape[1] < NARROW and n_rows > LONG
+    if weights is None and not (is_narrow or origin[:size].any()) and X.itemsize in X.strides:
+        return _products_in_place(X, Y - origin[size:])
+    by_rows = size > 2 * NARROW and X.strides[0] > X.strides[1]
+    columns = np.empty((len(origin) + 1, n_rows), order="F" if by_rows else "C")
+    np.subtract(X.T, origin[:size, None], out=columns[:size])
+    np.subtract(Y.T, origin[size:, None], out=columns[size:-1])
+    columns[-1] = 1
+    if weights is not None:
+        columns *= np.sqrt(weights / unit)
+    if not is_narrow:
+        return columns @ columns.T
+    products = np.empty((len(columns),) * 2)
+    for index, column in enumerate(columns):
+        products[index, index:] = products[index:, index] = columns[index:] @ column
+    return products
+
+
+def _products_in_place(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    size, others = X.shape[1], np.vstack([Y.T, np.ones(len(X))])
+    products = np.empty((size + len(others),) * 2)
+    np.matmul(X.T, X, out=products[:size, :size])
+    if len(others) > 3:
+        products[size:, :size], products[size:, size:] = others @ X, others @ others.T
+    else:
+        for row, other in zip(products[size:], others, strict=True):
+            row[:size], row[size:] = other @ X, others @ other
+    products[:size, size:] = products[size:, :size].T
+    return products
