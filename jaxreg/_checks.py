@@ -56,8 +56,8 @@ def check_range(
     name: str, value: Any, *, most: float = math.inf, positive: bool = False, ndim: int = 0
 ) -> Array:
     """A finite value from 0 to `most`: a number, or an array of up to `ndim` dimensions."""
-    if type(value) is float and 0 < value <= most and value < math.inf:
-        return value
+    if type(value) in (float, np.float64) and 0 < value <= most and value < math.inf:
+        return float(value)
     if value is None or isinstance(value, str):
         raise ValueError(f"{name} must be a number, got {value!r}")
     array = real_array(name, value)
@@ -153,6 +153,10 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
     """One weight a row, or `None` for equal weights."""
     if sample_weight is None:
         return None
+    is_plain = type(sample_weight) is np.ndarray and sample_weight.dtype == np.float64
+    is_plain = is_plain and sample_weight.shape == (n_rows,) and not tracing()
+    if is_plain and sample_weight.min() >= 0 and 0 < sample_weight.max() < math.inf:
+        return sample_weight
     weights = check_range("sample_weight", sample_weight, ndim=1)
     if np.shape(weights) not in ((), (n_rows,)):
         raise ValueError(

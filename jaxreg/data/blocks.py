@@ -9,7 +9,7 @@ import jax
 from jaxreg._arrays import Array
 
 # In numbers: from what fits a core's cache, to where a block's bookkeeping stops showing.
-SMALLEST_BLOCK, ROOMY_BLOCK = 2**17, 2**20
+SMALLEST_BLOCK, ROOMY_BLOCK = 2**17, 2**18
 DEVICE_BLOCK = 2**26
 
 

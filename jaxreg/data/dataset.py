@@ -202,7 +202,7 @@ class Dataset:
 
     def flattened(self) -> "Dataset":
         """The same data, converted once if it is wide and small, since it will be read often."""
-        is_small_part = self.rows is not None and self.size <= 4 * ROOMY_BLOCK
+        is_small_part = self.rows is not None and self.size <= WORTH_SENDING
         stays = (self.is_flat and not is_small_part) or self.is_sparse or self.is_placed
         if stays or self.is_tall or self.size > DEVICE_BLOCK:
             return self
@@ -264,6 +264,9 @@ class Dataset:
             return by_rows.map_blocks(work, combine, description, least_rows)
         if isinstance(work, Kernel) and self.runs_on_devices:
             return device_pass.map_blocks(self, work, combine, description, least_rows)
+        if self.size <= SMALLEST_BLOCK and self.features is None:
+            with np.errstate(all="ignore"):
+                return work(self.block(0, self.n_rows))
         columns = self.X.shape[1]
         size = self.n_rows * columns * self.X.dtype.itemsize // 8
         largest = max(ROOMY_BLOCK, least_rows * self.n_features)

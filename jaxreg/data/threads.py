@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 WORTH_THREADS = 2**20
 """In entries of a matrix."""
-MOST_ITEMS_A_TASK = 4
+MOST_ITEMS_A_TASK = 8
 WORKER = "jaxreg-worker"
 
 
@@ -62,7 +62,7 @@ single_threaded_blas = _BlasLimit()
 
 
 def blas_for(size: int) -> AbstractContextManager[Any]:
-    """One thread on small matrices, where NumPy's and SciPy's threads only spin against each other."""
+    """One thread on small matrices, where NumPy's and SciPy's threads spin against each other."""
     return single_threaded_blas if size < WORTH_THREADS else nullcontext()
 
 

@@ -212,7 +212,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
 
 def _without_names(X: Any) -> tuple[Any, list[str]]:
-    """A small frame's values and names, since scikit-learn's checks would take longer than a fit."""
+    """A small frame's values and names, since scikit-learn's checks take longer than a fit."""
     if hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= SMALL_FRAME:
         names = list(X.columns)
         if set(map(type, names)) == {str} and len(set(names)) == len(names):
@@ -229,7 +229,7 @@ def check_hints(estimator: Any) -> None:
 
 def absolute_gap(gap: Array | None, problem: Problem) -> Array | None:
     """scikit-learn's `dual_gap_`, which is in the units of the objective."""
-    return None if gap is None else np.squeeze(gap * problem.target_moments()[1] / 2)[()]
+    return None if gap is None else (gap * problem.target_moments()[1] / 2).squeeze()[()]
 
 
 def _seed(random_state: Any) -> int:

@@ -103,7 +103,9 @@ def choose_solver(
 
 def on_host(tree: PyTree) -> PyTree:
     """Outside a transform, small inputs are worked on in NumPy and float64."""
-    return tree if tracing() else jax.tree.map(lambda leaf: np.asarray(leaf, float)[()], tree)
+    if tree is None or tracing():
+        return tree
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float)[()], tree)
 
 
 def like_data(tree: PyTree, X: Any, y: Any = None) -> PyTree:

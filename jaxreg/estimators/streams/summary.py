@@ -120,6 +120,9 @@ class RowSummary(NamedTuple):
             basis = _common_basis(heavy, light, share)
             heavy, light = heavy.rebased(basis), light.rebased(basis)
         apart = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
+        if heavy.basis.degree > 1:  # A change of basis rounds the mean of a constant term.
+            is_constant = heavy.root.squares + light.root.squares == 0
+            apart[is_constant & (abs(apart) <= CANCELLED * abs(heavy.means))] = 0
         between = np.sqrt(heavy.weight * share) * apart
         return heavy._replace(
             n_rows=heavy.n_rows + light.n_rows,

@@ -102,7 +102,7 @@ def _is_smooth(problem: Problem) -> bool:
             "the exact solver needs an L1 or L2 penalty; use solver='auto' or a descent"
         )
     l1 = problem.penalty.l1
-    return problem.bounds is None and (l1 is None or not (tracing() or np.any(l1)))
+    return problem.bounds is None and (l1 is None or not (tracing() or np.count_nonzero(l1)))
 
 
 def _with_half_squared_error(problem: Problem) -> Problem:

@@ -124,7 +124,7 @@ class _Guess:
         return None
 
     def _solve(self, l1: Array, l2: Array | None) -> np.ndarray | None:
-        """The optima on this guess, less any coefficients that meet an obstacle at the first alpha."""
+        """The optima on this guess, less the coefficients that are blocked at the first alpha."""
         targets = self.xy - l1 * self.signs
         while True:
             index, coefs, rest = self.free.nonzero()[0], np.zeros(l1.shape), targets
