@@ -9,7 +9,7 @@ from jaxreg._checks import check_memory
 from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.columns import Columns, shift_of
 from jaxreg.data.dataset import SMALLEST_BLOCK, Dataset
-from jaxreg.data.threads import map_reduce
+from jaxreg.data.threads import dot, map_reduce
 
 
 def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Columns:
@@ -65,4 +65,4 @@ def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:
 
 
 def _products(block: Block) -> Array:
-    return (block.Y if block.weights is None else block.weights[:, None] * block.Y).T @ block.X
+    return dot((block.Y if block.weights is None else block.weights[:, None] * block.Y).T, block.X)

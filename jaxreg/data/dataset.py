@@ -269,6 +269,8 @@ class Dataset:
                 return work(self.block(0, self.n_rows))
         columns = self.X.shape[1]
         size = self.n_rows * columns * self.X.dtype.itemsize // 8
+        if self.is_flat and self.X.strides[0] < self.X.strides[1]:
+            least_rows = max(least_rows, 2048)  # Short pieces of columns are slow to read.
         largest = max(ROOMY_BLOCK, least_rows * self.n_features)
         numbers = max(SMALLEST_BLOCK, min(largest, size // (2 * BLOCKS_A_THREAD)))
         width = self.n_features if self.expansion.degree == 1 else self.expansion.n_terms(columns)

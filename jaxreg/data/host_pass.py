@@ -12,6 +12,7 @@ import numpy as np
 from jaxreg.data.blocks import Block
 from jaxreg.data.columns import shift_of
 from jaxreg.data.moments import WORTH_SAVING_A_COPY, Moments
+from jaxreg.data.threads import dot
 
 if TYPE_CHECKING:
     from jaxreg.data.dataset import Dataset
@@ -46,7 +47,8 @@ def _products(block: Block, origin: np.ndarray, unit: float) -> np.ndarray:
     X, Y, weights = block
     n_rows, size = X.shape
     is_narrow = size + Y.shape[1] < NARROW and n_rows > LONG
-    if weights is None and not (is_narrow or origin[:size].any()) and X.itemsize in X.strides:
+    is_for_blas = X.flags.forc or (size > 3 * NARROW and X.itemsize in X.strides)
+    if weights is None and is_for_blas and not (is_narrow or origin[:size].any()):
         return _products_in_place(X, Y - origin[size:])
     by_rows = size > 2 * NARROW and X.strides[0] > X.strides[1]
     columns = np.empty((len(origin) + 1, n_rows), order="F" if by_rows else "C")
@@ -56,21 +58,21 @@ def _products(block: Block, origin: np.ndarray, unit: float) -> np.ndarray:
     if weights is not None:
         columns *= np.sqrt(weights / unit)
     if not is_narrow:
-        return columns @ columns.T
+        return dot(columns, columns.T)
     products = np.empty((len(columns),) * 2)
     for index, column in enumerate(columns):
-        products[index, index:] = products[index:, index] = columns[index:] @ column
+        products[index, index:] = products[index:, index] = dot(columns[index:], column)
     return products
 
 
 def _products_in_place(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     size, others = X.shape[1], np.vstack([Y.T, np.ones(len(X))])
     products = np.empty((size + len(others),) * 2)
-    np.matmul(X.T, X, out=products[:size, :size])
+    products[:size, :size] = dot(X.T, X)
     if len(others) > 3:
-        products[size:, :size], products[size:, size:] = others @ X, others @ others.T
+        products[size:, :size], products[size:, size:] = dot(others, X), others @ others.T
     else:
         for row, other in zip(products[size:], others, strict=True):
-            row[:size], row[size:] = other @ X, others @ other
+            row[:size], row[size:] = dot(other, X), dot(others, other)
     products[:size, size:] = products[size:, :size].T
     return products

@@ -12,10 +12,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it too.
 from threadpoolctl import ThreadpoolController
 
-from jaxreg._arrays import full_precision
+from jaxreg._arrays import Array, full_precision
 from jaxreg._progress import progress
 
 Item = TypeVar("Item")
@@ -64,6 +65,12 @@ single_threaded_blas = _BlasLimit()
 def blas_for(size: int) -> AbstractContextManager[Any]:
     """One thread on small matrices, where NumPy's and SciPy's threads spin against each other."""
     return single_threaded_blas if size < WORTH_THREADS else nullcontext()
+
+
+def dot(left: Array, right: Array) -> Array:
+    """`left @ right`. NumPy's `@` keeps the GIL if the result is small, and its `dot` may copy."""
+    is_contiguous = all(type(each) is np.ndarray and each.flags.forc for each in (left, right))
+    return np.dot(left, right) if is_contiguous else left @ right
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
-LEAST_GROWTH, GROWTH = 96, 1.5
+LEAST_GROWTH, GROWTH = 96, 2
 """A round adds at most this many features, or this many times the support."""
 LIKELY = 0.92
 """A feature joins the set when its correlation reaches this share of its L1 weight."""
@@ -28,7 +28,8 @@ MOST_ALPHAS_A_READ, WIDEST_STRIDE = 8, 0.82
 KERNEL_ROUNDS = 1000
 WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
-ROWS_A_SAMPLED_ROW = 64
+SAMPLED_RUN = 8
+"""Neighbouring rows are cheap to read in any memory order."""
 
 
 def solve_on_host(
@@ -36,7 +37,7 @@ def solve_on_host(
 ) -> tuple[Fit, Array]:
     """The fit at each alpha, and its intercept."""
     data, terms = problem.data, problem.terms()
-    guess = _guess_from_sample(problem, alphas[0]) if _is_worth_sampling(data) else None
+    guess = _guess_from_sample(problem, alphas[0])
     if guess is None and data.has_few_features:
         return _solve_whole(problem, terms, alphas, start, tol, max_iter)
     start = np.clip(start, terms.lower, terms.upper)
@@ -165,17 +166,24 @@ class _Search:
         return float(duality_gap(self.coef[both], residual, terms, spread, quadratic.yy))
 
 
-def _is_worth_sampling(data: Dataset) -> bool:
-    """Whether the Gram matrix of few features costs much more than two plain reads."""
-    is_very_tall = data.n_rows >= 40 * ROWS_A_SAMPLED_ROW * data.n_features
-    is_unread = data.rows is None and data.is_flat and not data.has_moments
-    return is_very_tall and is_unread and data.has_few_features and data.n_features >= 48
-
-
 def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray | None:
-    """The features in a sample's model, if they are few. A weaker penalty errs on the safe side."""
-    data = problem.data
-    sample = replace(problem, data=data.subset(np.arange(0, data.n_rows, ROWS_A_SAMPLED_ROW)))
-    alphas, start = np.array([0.7 * alpha]), np.zeros(data.n_features)
-    guess = np.flatnonzero(_solve_whole(sample, problem.terms(), alphas, start, 1e-6, 20)[0].coef)
-    return guess if len(guess) <= data.n_features // 4 else None
+    """The features in a sample's model, where that saves reads of very tall data."""
+    data, size = problem.data, problem.data.n_features
+    if size < 48 or data.has_moments or data.rows is not None or not data.is_flat:
+        return None
+    # With few features, the guess has to beat a single pass for all their moments.
+    n_rows = max(data.n_rows // 64, (40 if data.has_few_features else 3) * size)
+    if data.n_rows < (64 if data.has_few_features else 12) * n_rows:
+        return None
+    starts = np.linspace(0, data.n_rows - SAMPLED_RUN, n_rows // SAMPLED_RUN).astype(int)
+    rows = (starts[:, None] + np.arange(SAMPLED_RUN)).ravel()
+    if (sample := Dataset(*data.subset(rows).block())).total_weight == 0:
+        return None
+    # A weaker penalty errs on the safe side.
+    alphas, start = np.array([0.7 * alpha]), np.zeros(size)
+    coef = solve_on_host(replace(problem, data=sample), alphas, start, 1e-4, 2)[0].coef[0]
+    guess = np.flatnonzero(coef)
+    if data.has_few_features:
+        return guess if len(guess) <= size // 4 else None
+    strength = np.abs(coef * sample.sample().X.std(axis=0))[guess]
+    return guess[np.argsort(-strength)[: size // 6]]

@@ -9,6 +9,7 @@ from jaxreg._arrays import Array
 from jaxreg.data.blocks import SMALLEST_BLOCK, Block
 from jaxreg.data.by_feature import gather, products, rough_means
 from jaxreg.data.columns import Columns
+from jaxreg.data.threads import dot
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Hessian, Quadratic, Root
@@ -88,10 +89,10 @@ class FromPasses(WorkingSet):
         intercepts, is_empty = self.y_mean - coefs @ self.x_mean, not coefs.any()
 
         def of_block(block: Block) -> Array:
-            residuals = block.Y.T - intercepts[:, None] - (0 if is_empty else full @ block.X.T)
+            residuals = block.Y.T - intercepts[:, None] - (0 if is_empty else dot(full, block.X.T))
             weighted = residuals if block.weights is None else residuals * block.weights
             # What rounding left of their sums would be multiplied by X's means.
-            return weighted @ block.X - weighted.sum(axis=1, keepdims=True) * self.means
+            return dot(weighted, block.X) - weighted.sum(axis=1, keepdims=True) * self.means
 
         with np.errstate(all="ignore"):
             totals = data.map_blocks(of_block, np.add, "checking features")
