@@ -1,4 +1,4 @@
-from jaxreg.cli import main
+from jaxreg.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="jaxreg")
+    run()

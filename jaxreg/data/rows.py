@@ -101,7 +101,8 @@ class Rows:
         block_rows = max(8, (CACHED_BLOCK if on_host else DEVICE_BLOCK) // data.n_features)
         y, weights = data.target_rows()
         sparse = data.is_sparse and not dense
-        return jax.device_put(cls(X, y, weights, data.expansion, centre, block_rows, sparse))
+        rows = cls(X, y, weights, data.expansion, centre, block_rows, sparse)
+        return rows if on_host and data.size < CACHED_BLOCK else jax.device_put(rows)
 
     def __len__(self) -> int:
         return len(self.y)

@@ -89,6 +89,11 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
     if separator != ",":
         return separator
     # Decimal commas are as regular as separators: split at them, 1,5;2,5 has the cell 5;2.
+    with path.open("rb") as file:
+        if not any(
+            b";" in line or b"\t" in line for line in itertools.islice(file, skip + HEAD_ROWS)
+        ):
+            return ","
     rows = [row for row in _first_rows(database, path, ",", skip) if any(row)]
     lines = [",".join(row) for row in rows[len(rows) // 2 :]]
     if not any(map(_LOOSE_COMMA.search, lines)):

@@ -18,6 +18,8 @@ from jaxreg.cli.errors import BadInput
 from jaxreg.cli.tables.cells import Form, Tally, is_missing, number, tidy
 from jaxreg.cli.tables.source import BLOCK_CELLS, Table
 
+MOST_SAMPLED_CELLS = 20_000
+
 
 class Column(NamedTuple):
     """How a column becomes features: as it is, or as one indicator for each category."""
@@ -107,7 +109,8 @@ def read_rows(
 
 def quick_marks(table: Table, positions: list[int]) -> dict[int, str | None]:
     """The decimal mark of each column that starts with plain numbers, which DuckDB can convert."""
-    forms = {j: {Form.of(row[j]) for row in table.head} - {Form.MISSING} for j in positions}
+    head = table.head[: max(5, MOST_SAMPLED_CELLS // len(positions))]
+    forms = {j: {Form.of(row[j]) for row in head} - {Form.MISSING} for j in positions}
     given = table.format.decimal
     mark = given or ("," if any(Form.COMMA in each for each in forms.values()) else ".")
     sure, likely = (Form.POINT, Form.LIKELY_POINT) if mark == "." else (Form.COMMA, Form.EITHER)

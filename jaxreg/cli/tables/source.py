@@ -1,5 +1,6 @@
 """A table file, opened with DuckDB. Nothing from the file or its name enters a query's text."""
 
+import functools
 import gzip
 import re
 import sys
@@ -44,9 +45,15 @@ class Table:
     def n_threads(self) -> int:
         return self._database.sql("SELECT current_setting('threads')").fetchall()[0][0]
 
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.layout.names):
+            positions.setdefault(name, []).append(position)
+        return positions
+
     def position(self, name: str) -> int:
-        names = self.layout.names
-        found = [j for j, each in enumerate(names) if each == tidy(name)]
+        names, found = self.layout.names, self._positions.get(tidy(name), [])
         if len(found) > 1:
             raise BadInput(f"{len(found)} columns are named {name!r}. Give each its own name.")
         if not found:

@@ -20,6 +20,8 @@ from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Terms
 
 EXAMPLE_ROWS = 7
+WORTH_PLACING = 2**12
+"""A smaller array reaches compiled code sooner as an argument than by `device_put`."""
 
 
 def with_pinned_functions(problem: Problem) -> Problem:
@@ -116,12 +118,13 @@ def uncentred(params: Params, centre: Array | None) -> Params:
 
 
 def in_precision(tree: Any, dtype: Any) -> Any:
-    """On the device, with numbers of one strong type, so that none changes the compiled code."""
+    """With numbers of one strong type, so that none changes the compiled code."""
 
     def convert(leaf: Any) -> Array:
         if isinstance(leaf, jax.Array) and not tracing():
             return leaf
         leaf = namespace().asarray(leaf)
-        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        leaf = leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf
+        return jax.device_put(leaf) if leaf.size >= WORTH_PLACING else leaf
 
-    return jax.device_put(jax.tree.map(convert, tree))
+    return jax.tree.map(convert, tree)

@@ -86,6 +86,12 @@ def factorise(problem: Problem) -> Factorised:
     return _by_qr(_in_centred_powers(problem) if l2.any() else attempt)
 
 
+def is_harmless(problem: Problem) -> bool:
+    """Whether the Gram matrix gives the answer, with no further pass over the rows."""
+    matrix = problem.moments().xx + np.diag(problem.terms().l2)
+    return cholesky(matrix, HARMLESS_CONDITION) is not None
+
+
 def _in_centred_powers(problem: Problem) -> Problem:
     data = problem.data
     if data.expansion.degree == 1 or not problem.fit_intercept:

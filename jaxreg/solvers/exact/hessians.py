@@ -96,12 +96,16 @@ class Implicit:
 
     def __init__(self, columns: Columns) -> None:
         self.columns, self.variance = columns, columns.variance()
+        self.transposed = columns.matrix.T
 
     def diagonal(self) -> Array:
         return self.variance
 
     def times(self, vectors: Array) -> Array:
-        return self.columns.correlate(self.columns.combine(vectors))
+        matrix, _, offset, _ = self.columns
+        return (self.transposed @ (matrix @ vectors.T)).T - np.multiply.outer(
+            vectors @ offset, offset
+        )
 
     def steps_a_solve(self) -> int:
         return 12

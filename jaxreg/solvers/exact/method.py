@@ -13,7 +13,7 @@ from jaxreg.model import Params
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.exact import traced
 from jaxreg.solvers.exact.active_set import Fit
-from jaxreg.solvers.exact.direct import solve_tall
+from jaxreg.solvers.exact.direct import is_harmless, solve_tall
 from jaxreg.solvers.exact.iterative import solve_iteratively
 from jaxreg.solvers.exact.screening import solve_on_host
 from jaxreg.solvers.exact.spectrum import ridge_path
@@ -89,7 +89,9 @@ def _direct_route(problem: Problem) -> Callable[[Problem, Array], Solution]:
     if tracing():
         return traced.direct_fit
     is_large = not data.has_few_features and data.size * data.n_features > DENSE_WORK
-    return solve_iteratively if data.is_sparse and is_large else solve_tall
+    if data.is_sparse and is_large and not (data.suits_moments and is_harmless(problem)):
+        return solve_iteratively
+    return solve_tall
 
 
 def _solution(fit: Fit, intercept: Array) -> Solution:

@@ -4,7 +4,6 @@ A read of X is the dear step, so along a path one read checks several alphas.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.exact.hessians import Factored
 from jaxreg.solvers.exact.pivoting import MOST_FREE, solve_few
+from jaxreg.solvers.exact.rounding import reconsidered
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap
@@ -60,11 +60,29 @@ def solve_on_host(
     return Fit(*fields), intercepts
 
 
-def _solve_whole(problem: Problem, *arguments: Any) -> tuple[Fit, Array]:
+def _solve_whole(
+    problem: Problem, terms: Terms, alphas: np.ndarray, start: Array, tol: float, max_iter: int
+) -> tuple[Fit, Array]:
     moments = problem.moments()
     quadratic = Quadratic(Factored(moments.xx), moments.xy[:, 0], moments.yy[0])
-    fit = solve_few(quadratic, *arguments, problem.data.n_rows)
+    fit = _solve_quadratic(quadratic, terms, alphas, start, tol, max_iter, problem.data.n_rows)
     return fit, moments.y_mean[0] - fit.coef @ moments.x_mean
+
+
+def _solve_quadratic(
+    quadratic: Quadratic,
+    terms: Terms,
+    alphas: np.ndarray,
+    start: Array,
+    tol: float,
+    max_iter: int,
+    n_rows: int,
+) -> Fit:
+    if isinstance(quadratic.hessian, Factored) and np.count_nonzero(start) < MOST_FREE:
+        fit = solve_few(quadratic, terms, alphas, start, tol, max_iter, n_rows)
+    else:
+        fit = solve_path(quadratic, terms, alphas, start, tol, max_iter)
+    return reconsidered(fit, quadratic, terms, alphas, tol)
 
 
 class _Search:
@@ -114,11 +132,11 @@ class _Search:
             return Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
         terms = Terms(*(values[features] for values in self.terms))
         quadratic = self.set.quadratic()
-        arguments = quadratic, terms, alphas, self.coef[features], self.tol / 4, most_rounds
+        start, n_rows = self.coef[features], self.problem.data.n_rows
         with blas_for(len(features) ** 2):
-            if isinstance(quadratic.hessian, Factored) and np.count_nonzero(self.coef) < MOST_FREE:
-                return solve_few(*arguments, self.problem.data.n_rows)
-            return solve_path(*arguments)
+            return _solve_quadratic(
+                quadratic, terms, alphas, start, self.tol / 4, most_rounds, n_rows
+            )
 
     def _eagerness(self, alpha: float, correlation: Array) -> Array:
         """Above 1 for a coefficient at zero that would move."""

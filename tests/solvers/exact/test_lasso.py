@@ -133,3 +133,21 @@ def test_an_elastic_net_may_keep_more_features_than_rows():
     expected = linear_model.ElasticNet(1.0, l1_ratio=0.01, tol=1e-12, max_iter=10**5).fit(X, y)
     assert np.count_nonzero(model.coef_) > 1000
     assert_allclose(model.coef_, expected.coef_, atol=1e-7)
+
+
+def test_large_means_with_no_intercept_warn_only_where_digits_are_lost():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(100, 4))
+    y = Z @ [1, 2, 0, -1] + rng.normal(size=100)
+    model = Lasso(0.01, fit_intercept=False).fit(Z + 1e4, y)
+    Q, R = np.linalg.qr(Z + 1e4)
+    expected = np.linalg.solve(R, Q.T @ y - np.linalg.solve(R.T, np.sign(model.coef_)))
+    assert_allclose(model.coef_, expected, atol=1e-6)
+    with pytest.warns(ConvergenceWarning, match="rounding allows no better"):
+        model.fit(Z + 1e7, y)
+
+
+def test_coefficients_held_far_from_zero_are_certified():
+    X = 1000 * np.random.default_rng(0).normal(size=(50, 1))
+    model = LinearRegression(degree=2, bounds=(0.1, None)).fit(X, np.sin(np.arange(50)))
+    assert (model.coef_[1], model.gap_ <= 1e-8) == (0.1, True)
