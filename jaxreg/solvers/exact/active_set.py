@@ -73,8 +73,15 @@ def solve_path(
     point = _at(quadratic, xp.clip(start, terms.lower, terms.upper))
     if tracing():
         return lax.scan(at_alpha, point, alphas)[1]
-    fits = []
-    for alpha in alphas:
+    fits: list[Fit] = []
+    for index, alpha in enumerate(alphas):
+        if index > 1 and alphas[index - 2] > alphas[index - 1]:
+            # Between its kinks, a path is about linear in alpha.
+            ahead = (alphas[index - 1] - alpha) / (alphas[index - 2] - alphas[index - 1])
+            guess = point.coef + min(ahead, 1) * (point.coef - fits[-2].coef)
+            point = _at(
+                quadratic, np.clip(guess * (guess * point.coef > 0), terms.lower, terms.upper)
+            )
         point, fit = at_alpha(point, alpha)
         fits.append(fit)
     return Fit(*map(np.array, zip(*fits, strict=True)))

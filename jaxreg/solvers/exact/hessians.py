@@ -108,7 +108,7 @@ class Implicit:
         )
 
     def steps_a_solve(self) -> int:
-        return 12
+        return 16
 
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
         scale = free * ratio(1, self.variance + ridge)
