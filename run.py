@@ -15,7 +15,7 @@ FOLDER = Path(os.environ.get("JAXREG_VENV", ROOT / ".venv"))
 PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "demo": (".", ["jaxreg", "demo"]),
-    "test": (".[test]", ["pytest", "-q", "-n", str(min(os.cpu_count() or 1, 4))]),
+    "test": (".[test]", ["pytest", "-q", "--dist=worksteal", f"-n{min(os.cpu_count() or 1, 4)}"]),
 }
 
 

@@ -6,6 +6,11 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from tests.solvers.quick_jit import FLAGS
+
+# On JAX 0.10, optimising doubles the suite's time. Later versions test the optimised code.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", FLAGS)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=12)
 settings.load_profile("seeded")

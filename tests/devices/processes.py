@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.solvers.quick_jit import OPTIONS
+from tests.solvers.quick_jit import FLAGS
 
 ROOT = Path(__file__).parents[2]
 
@@ -14,7 +14,7 @@ def start(*arguments, n_devices=1):
     settings = {
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": str(n_devices),
-        "XLA_FLAGS": " ".join(f"--{name}={value}".lower() for name, value in OPTIONS.items()),
+        "XLA_FLAGS": FLAGS,
         "PYTHONPATH": str(ROOT),
         "no_proxy": "127.0.0.1",
     }

@@ -1,6 +1,6 @@
 """Memory, settings, threads and progress."""
 
-import _thread
+import gc
 import io
 import os
 import subprocess
@@ -21,6 +21,7 @@ import jaxreg
 from benchmarks.harness import make_data
 from jaxreg import _progress
 from jaxreg.data import host_pass
+from tests.compiling import compilations
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,24 @@ def test_threads_give_the_serial_answers_and_leave_settings_alone():
     assert_allclose([model.coef_ for model in in_processes], expected[:2], atol=1e-12)
 
 
+def test_exact_fits_of_many_sizes_compile_nothing_and_keep_nothing():
+    def fit_all(sizes):
+        for size in sizes:
+            X, y = make_data(40 + size, 3 * size)
+            for model in (jaxreg.Ridge(), jaxreg.Lasso(0.1), jaxreg.LassoCV(alphas=3, eps=0.1)):
+                model.fit(X, y).predict(X)
+
+    fit_all(range(1, 100, 10))
+    tracemalloc.start()
+    with compilations() as compiled:
+        fit_all(range(2, 100, 5))
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert not compiled
+    assert kept < 100_000
+
+
 def test_the_functions_load_neither_scikit_learn_nor_matplotlib():
     code = (
         "import sys, jaxreg; assert 'jax' not in sys.modules; jaxreg.solve([[0], [1]], [0, 1]); "
@@ -125,7 +144,7 @@ def test_ctrl_c_stops_a_pass_early_and_leaves_the_model_as_it_was(monkeypatch):
     def slowly(block, **options):
         read.append(len(block.X))
         if len(read) == 3:
-            _thread.interrupt_main()
+            raise KeyboardInterrupt
         time.sleep(0.01)
         return summarise(block, **options)
 
