@@ -1,5 +1,6 @@
 """The one pass that finds a data set's moments, and with them any value that is not finite."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,7 +31,7 @@ def summarise(data: "Dataset", *, matrix: bool) -> Moments:
         else:
             moments = data.map_blocks(_MARGINALS, Moments.merge, "reading rows", least_rows=32)
         variance = moments.variance
-        if not np.isfinite(variance.sum() + moments.yy.sum()):
+        if not math.isfinite(variance.sum() + moments.yy.sum()):
             data.refuse_values()
     if variance.min() < TINY**2 and np.any((variance < TINY**2) & _is_tiny(moments.x_mean)):
         raise ValueError("a column of X is too small: its squares underflow float64. Rescale it")

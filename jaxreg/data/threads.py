@@ -69,8 +69,8 @@ def blas_for(size: int) -> AbstractContextManager[Any]:
 
 def dot(left: Array, right: Array) -> Array:
     """`left @ right`. NumPy's `@` keeps the GIL if the result is small, and its `dot` may copy."""
-    is_contiguous = all(type(each) is np.ndarray and each.flags.forc for each in (left, right))
-    return np.dot(left, right) if is_contiguous else left @ right
+    is_numpy = type(left) is np.ndarray and type(right) is np.ndarray
+    return left.dot(right) if is_numpy and left.flags.forc and right.flags.forc else left @ right
 
 
 @functools.cache

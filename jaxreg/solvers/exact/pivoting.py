@@ -34,14 +34,13 @@ def solve_few(
     coef = guess.start_from(start * (quadratic.yy > 0))
 
     def gaps_at(coefs: Array) -> Array:
-        # Broadcasting costs more than the arithmetic, so one alpha goes without its axis.
-        points, scales = (coefs[0], alphas[0]) if len(alphas) == 1 else (coefs, alphas[:, None])
-        residuals, scaled = quadratic.residual(points), terms.scaled(scales)
+        points = coefs[0] if len(alphas) == 1 else coefs
+        residuals, scaled = quadratic.residual(points), terms.scaled(_scales(alphas))
         return duality_gap(points, residuals, scaled, guess.spread, quadratic.yy).reshape(-1)
 
     coefs, rounds = np.empty((len(alphas), len(start))), np.ones(len(alphas), int)
     statuses = rounds * int(Status.CONVERGED)
-    if len(alphas) == 1 and coef.any() and (gaps := gaps_at(coef[None]))[0] <= tol:
+    if len(alphas) == 1 and np.count_nonzero(coef) and (gaps := gaps_at(coef[None]))[0] <= tol:
         return Fit(coef[None], gaps, 0 * rounds, statuses)
 
     by_kernel, done = [], 0
@@ -54,10 +53,10 @@ def solve_few(
             guess.start_from((found := fit.coef)[-1])
         coefs[done : done + len(found)] = found
         done += len(found)
-    gaps, is_open = gaps_at(coefs), rounds > 0
+    is_open = ~((gaps := gaps_at(coefs)) <= tol)
     for rest, _ in by_kernel:
         is_open[rest] = False
-    for index in (is_open & ~(gaps <= tol)).nonzero()[0]:
+    for index in is_open.nonzero()[0]:
         one = slice(index, index + 1)
         by_kernel.append(
             (one, solve_path(quadratic, terms, alphas[one], coefs[index], tol, max_iter))
@@ -68,7 +67,7 @@ def solve_few(
 
 
 class _Guess:
-    """Which coefficients are free, their signs, and where the others are held."""
+    """Which coefficients are free, their signs under an L1 weight, and where others are held."""
 
     def __init__(self, quadratic: Quadratic, terms: Terms, n_rows: int) -> None:
         assert isinstance(quadratic.hessian, Factored)
@@ -76,8 +75,8 @@ class _Guess:
         variance = quadratic.hessian.diagonal()
         self.spread, self.varies = np.sqrt(variance), variance > 0
         self.damping, self.n_rows = rounding_of(variance) / 16, n_rows
-        self.has_l2, self.is_too_large = terms.l2.any(), False
-        self.is_bounded = terms.lower.max() > -np.inf or terms.upper.min() < np.inf
+        self.has_l2, self.is_too_large = np.count_nonzero(terms.l2) > 0, False
+        self.is_bounded = np.count_nonzero(np.isfinite([terms.lower, terms.upper])) > 0
 
     def start_from(self, coef: Array) -> Array:
         coef = coef * self.varies
@@ -86,72 +85,70 @@ class _Guess:
             coef = coef.clip(self.terms.lower, self.terms.upper)
             self.free &= (self.terms.lower < coef) & (coef < self.terms.upper)
         self.best = self.held = coef
-        self.signs = np.sign(coef)
+        self.signs = np.sign(coef * self.terms.l1)
         return coef
 
     def run(self, alphas: np.ndarray) -> np.ndarray | None:
         """The optima at the first few alphas, or `None` if the guesses do not settle."""
+        if self.has_l2 and np.count_nonzero(self.free) > 2 * LONGEST_RUN:
+            alphas = alphas[:1]  # Each alpha needs its own factor.
+        scales = _scales(alphas)
+        l1, l2 = scales * self.terms.l1, scales * self.terms.l2 if self.has_l2 else None
         caution, record = 1, -np.inf
         for count in range(MOST_GUESSES):
-            if self.has_l2 and np.count_nonzero(self.free) > 2 * LONGEST_RUN:
-                alphas = alphas[:1]  # Each alpha needs its own factor.
-            l1 = alphas[:, None] * self.terms.l1
-            l2 = alphas[:, None] * self.terms.l2 if self.has_l2 else None
             if (coefs := self._solve(l1, l2)) is None:
                 return None
-            pulls = self.xy - coefs @ self.matrix
+            pulls = self.xy - coefs.dot(self.matrix)
             excess = self._excess(coefs, pulls, l1, l2)
-            wrong = excess > 0
-            if len(coefs) > 1:
-                wrong[1:] |= self._blocked(coefs[1:])
+            wrong = excess > 0 if coefs.ndim == 1 else (excess > 0) | self._blocked(coefs)
             if not np.count_nonzero(wrong):
+                coefs = coefs.reshape(len(alphas), -1)
                 self.best = coefs[-1]
                 return coefs
-            row = wrong.argmax() // wrong.shape[1]
-            if count > 1 and row == 0:
-                gain = coefs[0] @ (self.xy + pulls[0] - 2 * l1[0] * np.sign(coefs[0]))
-                gain -= 0 if l2 is None else l2[0] @ coefs[0] ** 2
-                if gain > record:
-                    caution, record, self.best = 1, gain, coefs[0]
-                elif (caution := 4 * caution) > 4**4:
-                    return None
-            if row:
+            if coefs.ndim == 2 and (row := wrong.argmax() // wrong.shape[1]):
                 self._hold(wrong[row] & self.free, coefs[row])
-            self._release(excess[row], coefs[row], pulls[row], caution)
-            if row:
+                self._release(excess[row], coefs[row], pulls[row], 1)
                 self.best = coefs[row - 1]
                 return coefs[:row]
+            coef, pull = _first(coefs), _first(pulls)
+            if count > 2:
+                gain = coef.dot(self.xy + pull - 2 * _first(l1) * np.sign(coef))
+                gain -= 0 if l2 is None else _first(l2).dot(coef**2)
+                if gain > record:
+                    caution, record, self.best = 1, gain, coef
+                elif (caution := 4 * caution) > 4**4:
+                    return None
+            self._release(_first(excess), coef, pull, caution)
         return None
 
     def _solve(self, l1: Array, l2: Array | None) -> np.ndarray | None:
         """The optima on this guess, less the coefficients that are blocked at the first alpha."""
         targets = self.xy - l1 * self.signs
+        ridges = self.damping if l2 is None else self.damping + l2
         while True:
             index, coefs, rest = self.free.nonzero()[0], np.zeros(l1.shape), targets
             self.is_too_large = len(index) > MOST_FREE
             if self.is_bounded:
                 coefs += self.held * ~self.free
-                rest = targets - coefs[0] @ self.matrix
+                rest = targets - _first(coefs).dot(self.matrix)
             if self.is_too_large or len(index) == 0:
                 return None if self.is_too_large else coefs
-            system, rest = self.matrix.take(index, 0).take(index, 1), rest.take(index, 1)
-            ridge = self.damping.take(index) if l2 is None else (self.damping + l2).take(index, 1)
-            if l2 is not None and len(l2) > 1:
-                systems = system + ridge[:, :, None] * np.eye(len(index))
+            system, rest = self.matrix.take(index, 0).take(index, 1), rest.take(index, -1)
+            if ridges.ndim == 2:
+                systems = system + ridges.take(index, 1)[:, :, None] * np.eye(len(index))
                 coefs[:, index] = np.linalg.solve(systems, rest[:, :, None])[:, :, 0]
             else:
-                system.ravel()[:: len(index) + 1] += ridge.ravel()
-                _, solutions, failed = dposv(system.T, rest.T, 1, 1, 1)
+                system.ravel()[:: len(index) + 1] += ridges[index]
+                _, coefs.T[index], failed = dposv(system.T, rest.T, 1, 1, 1)
                 if failed:
                     return None
-                coefs[:, index] = solutions.T
-            if not np.count_nonzero(blocked := self._blocked(coefs[0])):
+            if not np.count_nonzero(blocked := self._blocked(coef := _first(coefs))):
                 return coefs
-            self._hold(blocked, coefs[0])
+            self._hold(blocked, coef)
 
     def _blocked(self, coefs: Array) -> Array:
         """The free coefficients that have crossed zero or a bound."""
-        crossed = coefs * (self.signs * self.terms.l1) < 0
+        crossed = coefs * self.signs < 0
         if not self.is_bounded:
             return crossed
         return self.free & (crossed | (coefs < self.terms.lower) | (coefs > self.terms.upper))
@@ -159,7 +156,7 @@ class _Guess:
     def _hold(self, blocked: Array, coef: Array) -> None:
         self.free = self.free ^ blocked
         if self.is_bounded:
-            stops = np.where(coef * self.signs * self.terms.l1 < 0, 0, coef)
+            stops = np.where(coef * self.signs < 0, 0, coef)
             self.held = np.where(blocked, stops.clip(self.terms.lower, self.terms.upper), self.held)
 
     def _excess(self, coefs: Array, pulls: Array, l1: Array, l2: Array | None) -> Array:
@@ -180,4 +177,13 @@ class _Guess:
         self.free[new] = True
         if self.is_bounded:
             pull = np.where(coef == 0, pull, coef)
-        self.signs[new] = np.sign(pull[new])
+        self.signs[new] = np.sign((pull * self.terms.l1)[new])
+
+
+def _scales(alphas: np.ndarray) -> Array:
+    """Broadcasting costs more than the arithmetic, so one alpha goes without its axis."""
+    return alphas[0] if len(alphas) == 1 else alphas[:, None]
+
+
+def _first(values: np.ndarray) -> np.ndarray:
+    return values if values.ndim == 1 else values[0]
