@@ -23,8 +23,8 @@ class Gram(NamedTuple):
         return vectors @ self.matrix
 
     def steps_a_solve(self) -> int:
-        """About how many products take as long as `solve`."""
-        return max(6, len(self.matrix) // 12)
+        """About how many products take as long as `solve`, which has a fixed cost too."""
+        return max(24, len(self.matrix) // 12)
 
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
         """Solve (H + diag(ridge))·x = target on the `free` coordinates, with zeros elsewhere."""
