@@ -82,7 +82,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
         X = self._check_X(X, reset=False)
         params, expansion = Params(self.coef_, self.intercept_), Expansion(self.degree)
-        if (precise := getattr(self, "_precise", False)) is None:
+        precise: Any = getattr(self, "_precise", ())
+        if precise is None:
             expansion = Expansion()  # Whatever `degree` has been set to since the fit.
         elif precise:
             rounded, polynomial = precise
@@ -125,7 +126,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         values, names = _without_names(X)
         is_plain = type(values) in (np.ndarray, np.memmap) or isinstance(values, jax.Array)
         if is_plain and values.ndim == 2 and values.size and values.dtype.kind in "fiub":
-            fitted = vars(self)
+            fitted = self.__dict__
             if reset:
                 fitted.pop("feature_names_in_", None)
                 self.n_features_in_ = X.shape[1]

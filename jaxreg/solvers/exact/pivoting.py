@@ -169,8 +169,8 @@ class _Guess:
 
     def _release(self, excess: Array, coef: Array, pull: Array, caution: int) -> None:
         """Free the most eager. Many at once are quickest, until they near the number of rows."""
-        new, n_free = (excess > 0).nonzero()[0], np.count_nonzero(self.free)
-        most = max((self.n_rows - n_free) // 4, n_free // 2 * self.has_l2)
+        new, n_free = (excess > 0).nonzero()[0], int(np.count_nonzero(self.free))
+        most: int = max((self.n_rows - n_free) // 4, n_free // 2 if self.has_l2 else 0)
         most = max(1, min(most, len(new)) // caution)
         if len(new) > most:
             new = new[(excess[new] / self.spread[new]).argsort()[-most:]]
