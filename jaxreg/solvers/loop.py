@@ -68,7 +68,7 @@ def run(
     with progress("passes", None if stops_early else max_iter) as count:
         while not pieces or int(state.status) == RUNNING:
             state, records = advance(state, length)
-            pieces.append(jax.device_get(records))
+            pieces.append(jax.tree.map(np.asarray, records))
             count(length)
     taken = int(state.n_iter)
     return state, jax.tree.map(lambda *parts: np.concatenate(parts)[:taken], *pieces)

@@ -141,11 +141,12 @@ class Descent(Solver):
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
         state, history = run(advance, state, self.max_iter, work, self.tol is not None)
-        state = state if tracing() else jax.device_get(state)
+        ending = state.answer, state.status, state.n_iter, state.gap
+        answer, status, n_iter, gap = ending if tracing() else jax.tree.map(np.asarray, ending)
         recorded = history.params and setup.uncentred(history.params, centre)
-        params, name = setup.uncentred(state.answer, centre), type(self).__name__.lower()
+        params, name = setup.uncentred(answer, centre), type(self).__name__.lower()
         history = History(history.objective, recorded)
-        return Solution(params, state.status, state.n_iter, state.gap, name, history)
+        return Solution(params, status, n_iter, gap, name, history)
 
     def _task(self, problem: Problem, centre: Array | None, on_moments: bool) -> Task:
         rows = moments = None

@@ -35,7 +35,7 @@ class Factored:
         return vectors @ self.matrix
 
     def steps_a_solve(self) -> int:
-        return 4
+        return 8
 
     def place(self, slots: np.ndarray, rows: np.ndarray) -> None:
         """Give these slots, which may lie past the end, to features with these covariances."""

@@ -20,9 +20,9 @@ from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
-LEAST_GROWTH, GROWTH = 96, 2
+LEAST_GROWTH, GROWTH = 96, 1.2
 """A round adds at most this many features, or this many times the support."""
-LIKELY = 0.92
+LIKELY = 0.97
 """A feature joins the set when its correlation reaches this share of its L1 weight."""
 MOST_ALPHAS_A_READ, WIDEST_STRIDE = 8, 0.82
 KERNEL_ROUNDS = 1000
@@ -133,7 +133,7 @@ class _Search:
         terms = Terms(*(values[features] for values in self.terms))
         quadratic = self.set.quadratic()
         start, n_rows = self.coef[features], self.problem.data.n_rows
-        with blas_for(len(features) ** 2):
+        with blas_for(4 * len(features) ** 2):
             return _solve_quadratic(
                 quadratic, terms, alphas, start, self.tol / 4, most_rounds, n_rows
             )
