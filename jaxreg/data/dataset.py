@@ -20,7 +20,7 @@ from jaxreg._checks import (
     is_sparse,
 )
 from jaxreg.data import device_pass, placement
-from jaxreg.data.blocks import DEVICE_BLOCK, ROOMY_BLOCK, SMALLEST_BLOCK, Block, Kernel
+from jaxreg.data.blocks import DEVICE_BLOCK, ROOMY_BLOCK, SMALLEST_BLOCK, AllBut, Block, Kernel
 from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of, spaced_by_weight
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion, check_degree
@@ -47,7 +47,7 @@ class Dataset:
     Y: Array
     weights: Array | None = None
     expansion: Expansion = field(default_factory=Expansion)
-    rows: range | np.ndarray | None = None
+    rows: range | AllBut | np.ndarray | None = None
     """The rows in use, if not all."""
     features: np.ndarray | None = None
     """The features in use, counted after expansion, if not all."""
@@ -138,7 +138,9 @@ class Dataset:
 
     @property
     def total_weight(self) -> Array:
-        return self.n_rows if self.weights is None else self.weights[self.index()].sum()
+        if self.weights is None:
+            return self.n_rows
+        return self.moments().weight if self.has_moments else self.weights[self.index()].sum()
 
     def blas_threads(self) -> AbstractContextManager[Any]:
         """BLAS as a fit wants it. Passes over tall data bring threads of their own."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg._progress import progress
+from jaxreg.data.blocks import AllBut
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.moments import Moments
 
@@ -35,7 +36,7 @@ def consecutive_folds(data: Dataset, count: int) -> Iterator[Fold]:
     size, extra = divmod(data.n_rows, count)
     edges = [fold * size + min(fold, extra) for fold in range(count + 1)]
     tests = list(itertools.starmap(range, itertools.pairwise(edges)))
-    splits = ((np.r_[: test.start, test.stop : data.n_rows], test) for test in tests)
+    splits = ((AllBut(test, data.n_rows), test) for test in tests)
     if not data.suits_moments or count > _most_cells(data):
         return split_folds(data, splits)
     cells, in_test = _cell_moments(data, tests), np.eye(count, dtype=int)
