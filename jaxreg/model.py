@@ -21,23 +21,30 @@ class Batch(NamedTuple):
     X: Array
     y: Array
     weights: Array | None
+    n_real: Array | None = None
+    """How many rows count, if the others are padding of no weight."""
+
+    @property
+    def size(self) -> Array:
+        return len(self.y) if self.n_real is None else self.n_real
 
     def predict(self, params: Params) -> Array:
         return self.X @ params.coef + params.intercept
 
     def shares(self, values: Array) -> Array:
         """Each row's part in the weighted mean of `values`."""
-        return (values if self.weights is None else self.weights * values) / len(self.y)
+        return (values if self.weights is None else self.weights * values) / self.size
 
 
 def mean_loss(params: Params, batch: Batch, loss: Loss) -> Array:
-    values = loss(batch.predict(params), batch.y)
-    if getattr(values, "shape", ()) != batch.y.shape:
-        raise ValueError(
-            f"loss must return one value a row, shape {batch.y.shape}, "
-            f"got shape {getattr(values, 'shape', ())}"
-        )
-    return batch.shares(values).sum()
+    return batch.shares(row_losses(loss, batch.predict(params), batch.y)).sum()
+
+
+def row_losses(loss: Loss, prediction: Array, y: Array) -> Array:
+    values = loss(prediction, y)
+    if (shape := getattr(values, "shape", ())) != y.shape:
+        raise ValueError(f"loss must return one value a row, like y, but its shape is {shape}")
+    return values
 
 
 @follows_inputs

@@ -18,7 +18,7 @@ from jax import lax
 from jaxreg._arrays import Array, full_precision
 from jaxreg._progress import progress
 from jaxreg.data import placement
-from jaxreg.data.blocks import DEVICE_BLOCK, ROOMY_BLOCK, Block, Kernel, padded_size
+from jaxreg.data.blocks import DEVICE_BLOCK, ROOMY_BLOCK, Block, Kernel, padded, padded_size
 from jaxreg.data.polynomial import Expansion
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def copy_of_features(data: "Dataset") -> np.ndarray:
     """The rows and features in use, on the host. No others leave their device."""
     chosen = data.features
     if chosen is not None:
-        data = data.with_features(_padded(chosen, padded_size(len(chosen))))
+        data = data.with_features(padded(chosen, padded_size(len(chosen))))
     return map_rows(data, Kernel(_features), "copying")[
         :, : None if chosen is None else len(chosen)
     ]
@@ -167,8 +167,8 @@ def _in_place(
             local: Any = np.int64(rows.start - X.first)
         else:
             rows = index[where := positions[start : start + count]]
-            local = _padded(rows - X.first, length)
-        weights = None if data.weights is None else _padded(data.weights[rows], length)
+            local = padded(rows - X.first, length)
+        weights = None if data.weights is None else padded(data.weights[rows], length)
         yield Job(where, Block(X.values, Y, weights), _window(local, count, length))
 
 
@@ -180,7 +180,7 @@ def _sent(data: "Dataset", kernel: Kernel, least_rows: int) -> Iterator[Job]:
     for start, count, length in _cuts(data.n_rows, step):
         X, Y, weights = data.raw_block(start, start + count)
         block = Block(np.asarray(X, np.float32 if X.dtype == np.float32 else float), Y, weights)
-        block = jax.device_put(jax.tree.map(lambda a, n=length: _padded(a, n), block), device)
+        block = jax.device_put(jax.tree.map(lambda a, n=length: padded(a, n), block), device)
         yield Job(slice(start, start + count), block, _window(np.int64(0), count, length))
 
 
@@ -199,8 +199,3 @@ def _cuts(total: int, step: int) -> Iterator[tuple[int, int, int]]:
 
 def _window(rows: Array, count: int, length: int) -> Window:
     return Window(rows, None if count == length else np.int64(count), length)
-
-
-def _padded(values: Array, length: int) -> np.ndarray:
-    missing = [(0, length - len(values))] + [(0, 0)] * (values.ndim - 1)
-    return values if len(values) == length else np.pad(values, missing, "edge")

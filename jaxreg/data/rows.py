@@ -98,19 +98,26 @@ class Rows:
             X = Borrowed.of(np.ascontiguousarray(X, X.dtype.newbyteorder("=")))
         elif isinstance(X, np.ndarray):
             X = np.asarray(X, float)
-        block_rows = max(8, (CACHED_BLOCK if on_host else DEVICE_BLOCK) // data.n_features)
         y, weights = data.target_rows()
         sparse = data.is_sparse and not dense
-        rows = cls(X, y, weights, data.expansion, centre, block_rows, sparse)
+        rows = cls(X, y, weights, data.expansion, centre, cls.rows_a_block(data), sparse)
         return rows if on_host and data.size < CACHED_BLOCK else jax.device_put(rows)
+
+    @staticmethod
+    def rows_a_block(data: Dataset) -> int:
+        on_host = not tracing() and not data.on_accelerator
+        return max(8, (CACHED_BLOCK if on_host else DEVICE_BLOCK) // data.n_features)
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
-    def places_a_row(self) -> int:
-        """How often each row of a batch stands in it."""
-        return 1
+    def count(self) -> Array:
+        """The number of rows, without padding."""
+        return len(self)
+
+    def evenly_spaced(self, most: int) -> Batch:
+        return self.take(jnp.arange(0, len(self), -(-len(self) // most)))
 
     def take(self, index: Array) -> Batch:
         return self._batch(self.X[index], lambda column: column[index])
@@ -127,7 +134,7 @@ class Rows:
             return jax.tree.map(lambda mean: mean * (len(batch.y) / len(self)), of_batch(batch))
 
         def add(block: Array, total: PyTree) -> PyTree:
-            batch = self._block(margin + block * self.block_rows)
+            batch = self.block(margin + block * self.block_rows)
             return jax.tree.map(jnp.add, total, share(batch))
 
         if self.sparse and isinstance(self.X, Compressed):
@@ -183,7 +190,7 @@ class Rows:
             return carry, None
         return carry, notes.at[order].set(jnp.concatenate([new.ravel() for new in written]))
 
-    def _block(self, start: Array) -> Batch:
+    def block(self, start: Array) -> Batch:
         def cut(array: Array) -> Array:
             return lax.dynamic_slice_in_dim(
                 array, start, self.block_rows, allow_negative_indices=False

@@ -11,10 +11,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg._arrays import Array, PyTree, tracing
 from jaxreg.data import placement
-from jaxreg.data.blocks import DEVICE_BLOCK
 from jaxreg.data.dataset import Dataset
+from jaxreg.data.padded_rows import PaddedRows, suits_padding
 from jaxreg.data.placement import AXIS
-from jaxreg.data.rows import CACHED_BLOCK, Rows, Step
+from jaxreg.data.rows import Rows, Step
 from jaxreg.model import Batch
 
 OWN, SHARED = PartitionSpec(AXIS), PartitionSpec()
@@ -34,6 +34,8 @@ def rows_where_they_lie(
         # Every pass would send all rows again, which takes longer than the host takes to use them.
         with jax.default_device(host := jax.local_devices(backend="cpu")[0]):
             return jax.device_put(Rows.of(data, centre, dense=dense), host)
+    if suits_padding(data) and not dense:
+        return PaddedRows.on(data, centre)
     return Rows.of(data, centre, dense=dense)
 
 
@@ -65,14 +67,13 @@ class SpreadRows(Rows):
             counts = np.bincount(members, minlength=len(X)) * (len(X) / len(members))
             in_mean = counts if weights is None else counts * weights
         y, weights, in_mean = placement.beside((data.Y[:, 0], weights, in_mean), X)
-        numbers = DEVICE_BLOCK if data.on_accelerator else CACHED_BLOCK
         return cls(
             X=X,
             y=y,
             weights=weights,
             expansion=data.expansion,
             centre=centre,
-            block_rows=max(8, numbers // data.n_features),
+            block_rows=cls.rows_a_block(data),
             sparse=False,
             members=members,
             weights_in_mean=in_mean,
@@ -83,12 +84,8 @@ class SpreadRows(Rows):
     def __len__(self) -> int:
         return len(self.y if self.members is None else self.members)
 
-    @property
-    def places_a_row(self) -> int:
-        """A batch has a place for each row on every device. Only its owner's has any weight."""
-        return 1 if self.whole_batches else self.mesh.size
-
     def take(self, index: Array) -> Batch:
+        """Unless it must be whole, a batch has each row on every device, weighted on only one."""
         rows = index if self.members is None else self.members[index]
 
         def of_own(own: Rows) -> Batch:
@@ -98,9 +95,11 @@ class SpreadRows(Rows):
             if self.whole_batches:
                 return lax.psum(jax.vmap(_or_zeros)(is_own, batch), AXIS)
             weights = 1.0 if batch.weights is None else batch.weights
-            return batch._replace(weights=jnp.where(is_own, self.mesh.size * weights, 0))
+            return batch._replace(weights=jnp.where(is_own, weights, 0))
 
-        return self._on_each_device(of_own, self.weights, SHARED if self.whole_batches else OWN)
+        if self.whole_batches:
+            return self._on_each_device(of_own, self.weights, SHARED)
+        return self._on_each_device(of_own, self.weights, OWN)._replace(n_real=len(index))
 
     def mean(
         self, of_batch: Callable[[Batch], PyTree], part: Array = 0, n_parts: int = 1

@@ -83,13 +83,13 @@ class AnnealedRate(Rule):
     adaptive = True
     metric: Params
     curvature: Array
-    batch_size: int = field(metadata=STATIC)
+    batch_size: Array
     noisy: bool = field(metadata=STATIC)
     """Whether the gradient's noise remains at the optimum, as it does without SVRG or SAGA."""
 
     def start(self, task: Task, point: Point) -> _Annealed:
         rows = task.all_rows
-        sample = rows.take(jnp.arange(0, len(rows), -(-len(rows) // 512)))
+        sample = rows.evenly_spaced(512)
         squares = self.curvature * self.metric.coef
         root = (squares > 0) * jnp.sqrt(jnp.where(squares > 0, squares, 1))
         of_all = largest_eigenvalue(
@@ -98,15 +98,14 @@ class AnnealedRate(Rule):
         of_one_row = len(root) + 1
         stable = 1 / (jnp.maximum(of_all, 1) + 2 * of_one_row / self.batch_size)
         # On many rows a far smaller rate still crosses the distance in a pass, with less noise.
-        return _Annealed(jnp.minimum(stable, 20 * self.batch_size / len(rows)), point.objective)
+        return _Annealed(jnp.minimum(stable, 20 * self.batch_size / rows.count), point.objective)
 
     def step(
         self, task: Task, params: Params, memory: _Annealed, gradient: Params, batch: Batch | None
     ) -> tuple[Params, PyTree]:
         assert batch is not None
         # A short last batch is noisier, so each of its rows counts no more than any other.
-        places = self.batch_size * (1 if task.rows is None else task.rows.places_a_row)
-        rate = memory.rate * (len(batch.y) / places)
+        rate = memory.rate * (batch.size / self.batch_size)
         rates = Params(rate * self.metric.coef, rate * self.metric.intercept)
         return descend(task, params, gradient, rates), memory
 

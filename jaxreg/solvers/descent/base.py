@@ -20,6 +20,7 @@ from jaxreg.penalties import Custom
 from jaxreg.solvers.descent import passes, setup
 from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
 from jaxreg.solvers.descent.certificate import Baseline, BoundedGap, EstimatedGap
+from jaxreg.solvers.descent.forgetting import make_room_for
 from jaxreg.solvers.descent.rules import GivenRate, Optimizer, Rule
 from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.descent.variance import RememberedSlopes, Slopes
@@ -119,7 +120,9 @@ class Descent(Solver):
         baseline = Baseline.of(problem) if self.is_adaptive or self.tol is not None else None
         centre = problem.marginals().x_mean if self.is_adaptive else None
         task = setup.in_precision(self._task(problem, centre, on_moments), data.Y.dtype)
-        work = data.n_features**2 if task.rows is None else data.size
+        make_room_for(task)
+        n_rows = data.n_rows if task.rows is None else len(task.rows)
+        work = data.n_features * (data.n_features if task.rows is None else n_rows)
         threaded = (
             not on_moments and isinstance(task.all_rows.X, Borrowed) and work >= WORTH_THREADS
         )
@@ -130,7 +133,8 @@ class Descent(Solver):
 
         best_constant = baseline.intercept if baseline else 0.0
         start = evaluate(setup.starting_point(problem, init, centre, best_constant))
-        plan = setup.in_precision(self._plan(problem, baseline, centre, evaluate), data.Y.dtype)
+        plan = self._plan(problem, baseline, centre, evaluate, self.rows_a_step(n_rows))
+        plan = setup.in_precision(plan, data.Y.dtype)
         state = passes.begin(task, plan, start)
         if not tracing() and int(state.status) == Status.DIVERGED:
             data.check_values()  # Any NaN or infinity in X reaches the first gradient.
@@ -179,6 +183,7 @@ class Descent(Solver):
         baseline: Baseline | None,
         centre: Array | None,
         evaluate: Callable[[Params], Point],
+        batch_size: int | None,
     ) -> passes.Plan:
         y, weights = problem.data.target_rows()
         xp = namespace()
@@ -207,7 +212,7 @@ class Descent(Solver):
             tol,
             int(self.max_iter),
             self.order_seed(),
-            self.rows_a_step(problem.data.n_rows),
+            batch_size,
             bool(self.record_params),
         )
 
@@ -224,4 +229,4 @@ class Descent(Solver):
         batch_size = self.rows_a_step(problem.data.n_rows)
         if batch_size is None:
             return SpectralRate(metric)
-        return AnnealedRate(metric, baseline.curvature, batch_size, self.slopes.noisy)
+        return AnnealedRate(metric, baseline.curvature, float(batch_size), self.slopes.noisy)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
+from jaxreg.data.blocks import padded, padded_size
+from jaxreg.data.padded_rows import suits_padding
 from jaxreg.losses import Loss, constant_curvature
-from jaxreg.model import Params
+from jaxreg.model import Params, row_losses
 from jaxreg.solvers.descent import setup
 from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.exact.method import Exact
@@ -30,7 +33,12 @@ class Baseline(NamedTuple):
         if (curvature := constant_curvature(problem.loss)) is not None:
             moments = problem.marginals()
             return cls(moments.y_mean[0], curvature * moments.yy[0] / 2, curvature)
-        return _search_baseline(problem.loss, *problem.data.target_rows(), problem.fit_intercept)
+        y, weights = problem.data.target_rows()
+        if suits_padding(problem.data):
+            length = padded_size(len(y))
+            weights = np.pad(np.ones(len(y)) if weights is None else weights, (0, length - len(y)))
+            y = padded(y, length)
+        return _search_baseline(problem.loss, y, weights, problem.fit_intercept)
 
 
 @jax.jit(static_argnums=3)
@@ -54,7 +62,7 @@ def _search_baseline(loss: Loss, y: Array, weights: Array | None, fit_intercept:
         low = jnp.where(mean(slopes(low)) <= 0, low, jnp.minimum(low, 0) - 50)
         high = jnp.where(mean(slopes(high)) >= 0, high, jnp.maximum(high, 0) + 50)
         intercept = lax.fori_loop(0, 40, halve, (low, high))[0]
-    height = jnp.abs(mean(loss(jnp.full_like(y, intercept), y)))
+    height = jnp.abs(mean(row_losses(loss, jnp.full_like(y, intercept), y)))
     curvature = ratio(mean(slopes(intercept) ** 2), 2 * height)
     return Baseline(intercept, height, jnp.where(curvature > 0, curvature, 1))
 

@@ -128,11 +128,11 @@ def _sweep(task: Task, plan: Plan, state: State) -> tuple[Params, PyTree, PyTree
     if plan.batch_size is None:
         carry, notes = step(carry, None, notes)
     else:
-        size = len(task.all_rows)
-        order = (
-            jnp.arange(size) if plan.seed is None else permutation(size, plan.seed, state.n_iter)
-        )
-        carry, notes = task.all_rows.fold(step, carry, order, plan.batch_size, notes)
+        rows = task.all_rows
+        order = jnp.arange(len(rows))
+        if plan.seed is not None:
+            order = permutation(len(rows), plan.seed, state.n_iter, rows.count)
+        carry, notes = rows.fold(step, carry, order, plan.batch_size, notes)
     params, memory, mean = carry
     return params, memory, (mean, notes)
 

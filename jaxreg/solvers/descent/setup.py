@@ -124,7 +124,7 @@ def in_precision(tree: Any, dtype: Any) -> Any:
         if isinstance(leaf, jax.Array) and not tracing():
             return leaf
         leaf = namespace().asarray(leaf)
-        leaf = leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf
+        leaf = leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
         return jax.device_put(leaf) if leaf.size >= WORTH_PLACING else leaf
 
     return jax.tree.map(convert, tree)

@@ -8,19 +8,20 @@ from jaxreg._arrays import Array
 ROUNDS = 4
 
 
-def permutation(size: int, seed: Array, count: Array) -> Array:
-    """The `count`-th order of `range(size)` for this seed.
+def permutation(length: int, seed: Array, count: Array, size: Array | None = None) -> Array:
+    """The `count`-th order of `range(length)` for this seed. Only the first `size` change places.
 
     It is a Feistel network on the two digits of an index. That permutes a range slightly larger
     than `size`, so the few indices that land past the end go through it again.
     """
-    low_bits = size.bit_length() // 2
-    high_range = jnp.uint32(-(-size >> low_bits))
+    size = jnp.asarray(length if size is None else size, jnp.uint32)
+    low_bits = (32 - lax.clz(size)) // 2
+    high_range = ((size - 1) >> low_bits) + 1
     key = _mix(_mix(jnp.asarray(seed).astype(jnp.uint32)) + count.astype(jnp.uint32))
     keys = _mix(key + jnp.uint32(0x9E3779B9) * jnp.arange(ROUNDS, dtype=jnp.uint32))
 
     def scramble(index: Array) -> Array:
-        mask = jnp.uint32(2**low_bits - 1)
+        mask = (jnp.uint32(1) << low_bits) - 1
         high, low = index >> low_bits, index & mask
         for round_key in keys:
             high += ((_mix(low ^ round_key) >> 16) * high_range) >> 16
@@ -32,8 +33,10 @@ def permutation(size: int, seed: Array, count: Array) -> Array:
         index, first = state
         return jnp.where(first | (index >= size), scramble(index), index), jnp.array(False)
 
-    start = (jnp.arange(size, dtype=jnp.uint32), jnp.array(True))
-    return lax.while_loop(lambda s: s[1] | (s[0].max() >= size), step, start)[0].astype(jnp.int32)
+    places = jnp.arange(length, dtype=jnp.uint32)
+    start = (jnp.minimum(places, size - 1), jnp.array(True))
+    order = lax.while_loop(lambda s: s[1] | (s[0].max() >= size), step, start)[0]
+    return jnp.where(places < size, order, places).astype(jnp.int32)
 
 
 def _mix(bits: Array) -> Array:

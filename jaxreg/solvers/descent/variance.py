@@ -88,6 +88,6 @@ class RememberedSlopes(Slopes):
             slopes = jax.grad(lambda prediction: task.loss(prediction, y).sum())(prediction)
         changes = batch.shares(slopes - notes)
         change = Params(changes @ batch.X, changes.sum())
-        share = len(y) / len(task.all_rows)
+        share = batch.size / task.all_rows.count
         new_mean = jax.tree.map(lambda mean, change: mean + share * change, mean, change)
         return jax.tree.map(jnp.add, mean, change), new_mean, slopes
