@@ -23,7 +23,7 @@ def main():
         contest = Contest(job)
         result = harness.run(contest.race(), seconds=0.5)
         ratios.append(result.ratio)
-        print(harness.row(job, result, 1), flush=True)
+        print(harness.row(str(job), result, 1), flush=True)
     print(
         f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}×, least {min(ratios):.2f}×, "
         f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} under 1×."
