@@ -1,5 +1,6 @@
 """Reading X by features, for data with too many of them for a Gram matrix."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +12,18 @@ from jaxreg.data.columns import Columns, shift_of
 from jaxreg.data.dataset import SMALLEST_BLOCK, Dataset
 from jaxreg.data.threads import dot, map_reduce
 
+NOT_WORTH_SPARSE = 2**19
+"""In numbers. A few columns of a smaller X are quicker to work with dense."""
+
 
 def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Columns:
     """A copy of some features, or of all."""
     root = data.root_shares
-    if data.is_sparse:
+    if data.is_sparse and (features is None or math.prod(data.X.shape) > NOT_WORTH_SPARSE):
         X = data.X if features is None else data.X[:, features]
         return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
     part = data if features is None else data.with_features(features)
-    if part.size <= SMALLEST_BLOCK and data.expansion.degree == 1:
+    if data.is_sparse or (part.size <= SMALLEST_BLOCK and data.expansion.degree == 1):
         with np.errstate(all="ignore"):
             matrix = part.block().X
             shift = shift_of(matrix[data.typical_rows]) if centre else None

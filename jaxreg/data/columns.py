@@ -1,7 +1,9 @@
 """Features as a matrix A whose products AᵀA are covariances, whether X is dense or sparse."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -12,7 +14,8 @@ SAMPLED_ROWS = 32
 _MARKS = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Columns:
     """A = matrix − root·offsetᵀ. Leaving the last step of centring undone keeps zeros as zeros."""
 
     matrix: Any
@@ -49,28 +52,34 @@ class Columns(NamedTuple):
     def is_sparse(self) -> bool:
         return not isinstance(self.matrix, np.ndarray)
 
+    @functools.cached_property
+    def transposed(self) -> Any:
+        """Making a sparse matrix, even a view, takes as long as a small product with it."""
+        return self.matrix.T
+
     def take(self, chosen: np.ndarray) -> "Columns":
         return Columns(self.matrix[:, chosen], self.root, self.offset[chosen], self.mean[chosen])
 
     @staticmethod
     def joined(parts: "Sequence[Columns]") -> "Columns":
-        matrices, roots, offsets, means = zip(*parts, strict=True)
+        matrices, offsets, means = zip(*((p.matrix, p.offset, p.mean) for p in parts), strict=True)
         stack = scipy.sparse.hstack if parts[0].is_sparse else np.hstack
-        return Columns(stack(matrices), roots[0], np.concatenate(offsets), np.concatenate(means))
+        return Columns(stack(matrices), parts[0].root, *map(np.concatenate, (offsets, means)))
 
     def combine(self, coefs: Array) -> np.ndarray:
         """A·coef, for each coef along the last axis."""
-        fitted = coefs @ self.matrix.T
+        fitted = (self.matrix @ coefs.T).T if self.is_sparse else coefs @ self.transposed
         fitted -= (coefs @ self.offset)[..., None] * self.root
         return fitted
 
     def correlate(self, rows: Array) -> np.ndarray:
         """Aᵀ·r, for each r along the last axis."""
-        return rows @ self.matrix - (rows @ self.root)[..., None] * self.offset
+        products = (self.transposed @ rows.T).T if self.is_sparse else rows @ self.matrix
+        return products - (rows @ self.root)[..., None] * self.offset
 
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
-        products = _dense(self.matrix.T @ other.matrix)
+        products = _dense(self.transposed @ other.matrix)
         products -= np.outer(self.offset, other.offset)
         return products
 
@@ -83,14 +92,18 @@ class Columns(NamedTuple):
 
     def kernel(self, scales: np.ndarray) -> np.ndarray:
         """A·diag(scales²)·Aᵀ: the rows' products with each other."""
-        scaled, offset = self.matrix, self.offset * scales
+        offset = self.offset * scales
         if np.ptp(scales) == 0:
-            products = _dense(scaled @ scaled.T) * scales[0] ** 2
+            products = self._row_products * scales[0] ** 2
         else:
-            scaled = scaled * scales
+            scaled = self.matrix * scales
             products = _dense(scaled @ scaled.T)
         with_offset = self.matrix @ (offset * scales) - (offset @ offset / 2) * self.root
         return products - np.outer(with_offset, self.root) - np.outer(self.root, with_offset)
+
+    @functools.cached_property
+    def _row_products(self) -> np.ndarray:
+        return _dense(self.matrix @ self.transposed)
 
     def dense(self) -> np.ndarray:
         return _dense(self.matrix) - np.outer(self.root, self.offset)

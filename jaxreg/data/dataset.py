@@ -158,6 +158,11 @@ class Dataset:
             self.known["variances"] = summarise(self, matrix=False)
         return self.known.get("matrix") or self.known["variances"]
 
+    @functools.cached_property
+    def copies(self) -> dict[bool, tuple[Columns, Columns]]:
+        """The features and the targets, centred or not, once a solver has needed them whole."""
+        return {}
+
     def check_values(self) -> None:
         """Refuse NaN and infinity in X, unless a pass for the moments has already done so."""
         if self.known or tracing():
@@ -313,7 +318,9 @@ class Dataset:
         return Block(X, np.asarray(self.Y)[index], weights)
 
     def _block_of_features(self, rows: slice | np.ndarray, features: np.ndarray) -> Block:
-        if not isinstance(rows, slice):
+        if is_sparse(self.X):
+            X = self.X[:, features].toarray()[rows]
+        elif not isinstance(rows, slice):
             X = self.X[np.ix_(rows, features)]
         elif isinstance(self.X, np.ndarray) and self.X.flags.c_contiguous:
             X = self.X[rows].take(features, axis=1)  # Faster, but it would copy any other layout.

@@ -55,13 +55,15 @@ class Problem:
 
     def columns(self) -> tuple[Columns, Columns]:
         """A copy of all features, and the targets."""
-        data = self.data.flattened()
-        with np.errstate(all="ignore"):
-            A = gather(data, None, centre=self.fit_intercept)
-            B = data.target_columns(centre=self.fit_intercept)
-            if not np.isfinite(A.variance().sum() + B.variance().sum()):
-                self.data.refuse_values()
-        return A, B
+        if self.fit_intercept not in self.data.copies:
+            data = self.data.flattened()
+            with np.errstate(all="ignore"):
+                A = gather(data, None, centre=self.fit_intercept)
+                B = data.target_columns(centre=self.fit_intercept)
+                if not np.isfinite(A.variance().sum() + B.variance().sum()):
+                    self.data.refuse_values()
+            self.data.copies[self.fit_intercept] = A, B
+        return self.data.copies[self.fit_intercept]
 
     def target_moments(self) -> tuple[Array, Array]:
         """Each target's mean and mean square as the model sees them, with no read of X."""

@@ -96,16 +96,14 @@ class Implicit:
 
     def __init__(self, columns: Columns) -> None:
         self.columns, self.variance = columns, columns.variance()
-        self.transposed = columns.matrix.T
 
     def diagonal(self) -> Array:
         return self.variance
 
     def times(self, vectors: Array) -> Array:
-        matrix, _, offset, _ = self.columns
-        return (self.transposed @ (matrix @ vectors.T)).T - np.multiply.outer(
-            vectors @ offset, offset
-        )
+        A = self.columns
+        of_means = np.multiply.outer(vectors @ A.offset, A.offset)
+        return (A.transposed @ (A.matrix @ vectors.T)).T - of_means
 
     def steps_a_solve(self) -> int:
         return 16

@@ -56,20 +56,29 @@ def wide_spectrum(problem: Problem, alphas: np.ndarray) -> tuple[Columns, Column
     check_memory(f"the products of {len(A.root):,} rows", 6 * len(A.root) ** 2)
     l2 = problem.terms().l2
     free = np.column_stack([problem.fit_intercept * A.root, A.take(l2 == 0).dense()])
-    rest = scipy.linalg.null_space(ratio(free, np.linalg.norm(free, axis=0)).T)
     scales = ratio(1, np.sqrt(l2))
-    values, vectors = np.linalg.eigh(rest.T @ A.kernel(scales) @ rest)
+    values, vectors = _eigh_across(A.kernel(scales), free)
     if len(values) and values[-1] > SAFE_SPREAD * (values[0] + alphas.min()):
         triangle: Array = np.zeros((0, len(values)))
         step = 8 * len(values)
         for start in range(0, len(l2), step):
             part = np.arange(start, min(start + step, len(l2)))
-            rows = (A.take(part).correlate(rest.T) * scales[part]).T
+            rows = (A.take(part).correlate(vectors.T) * scales[part]).T
             triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
-        vectors, roots, _ = np.linalg.svd(triangle.T)
-        values = np.append(roots**2, np.zeros(len(vectors) - len(roots)))
-    vectors = rest @ vectors
+        rotation, roots, _ = np.linalg.svd(triangle.T)
+        values, vectors = np.pad(roots**2, (0, len(values) - len(roots))), vectors @ rotation
     return A, B, Spectrum(vectors, values.clip(0), np.ones_like(values), vectors.T @ B.dense())
+
+
+def _eigh_across(kernel: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel's eigenvalues and vectors in the directions at right angles to the columns."""
+    basis = scipy.linalg.orth(ratio(columns, np.linalg.norm(columns, axis=0)))
+    # The columns' own directions are given an eigenvalue far below all others, and then dropped.
+    image, below = kernel @ basis, np.linalg.norm(kernel) or 1
+    half = image - basis @ (basis.T @ image - below * np.eye(basis.shape[1])) / 2
+    kernel -= np.hstack([half, basis]) @ np.hstack([basis, half]).T
+    values, vectors = np.linalg.eigh(kernel)
+    return values[basis.shape[1] :], vectors[:, basis.shape[1] :]
 
 
 def ridge_path(problem: Problem, alphas: np.ndarray, tol: float) -> Solution:

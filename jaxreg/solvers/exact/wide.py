@@ -18,6 +18,8 @@ from jaxreg.solvers.solution import Design, Solution, Status, judge
 
 ONE_CORRECTION_SUFFICES = 1e9
 """Up to this condition number, of the rows' products with each other."""
+COST_OF_AN_ENTRY, FEWEST_STEPS = 40, 30
+"""A step's time for each stored entry, in units of which a factor takes the rows cubed."""
 
 
 def has_kernel(data: Dataset) -> bool:
@@ -27,7 +29,7 @@ def has_kernel(data: Dataset) -> bool:
 
 def solve_wide(problem: Problem, tol: Array) -> Solution:
     xp, data = namespace(), problem.data
-    if not tracing() and (solution := _by_cholesky(problem, tol)):
+    if not tracing() and (solution := _in_few_steps(problem, tol) or _by_cholesky(problem, tol)):
         return solution
     if data.is_sparse:
         return solve_iteratively(problem, tol)
@@ -47,6 +49,18 @@ def solve_wide(problem: Problem, tol: Array) -> Solution:
     coef = unit[:, None] * scaled[: len(unit)]
     solution = solution_of(problem, coef, rounding_loss(problem, factor, coef), tol, "qr")
     return replace(solution, design=Design(factor.independent.sum(), factor.root))
+
+
+def _in_few_steps(problem: Problem, tol: float) -> Solution | None:
+    """LSQR, for half as long as a factor would take. On sparse data that often suffices."""
+    data = problem.data
+    if not data.is_sparse:
+        return None
+    steps = data.n_rows**3 // (2 * data.n_targets * COST_OF_AN_ENTRY * (data.X.nnz + 2**15))
+    if steps < FEWEST_STEPS:
+        return None
+    solution = solve_iteratively(problem, tol, steps)
+    return solution if solution.converged.all() and solution.n_iter.max() < steps else None
 
 
 def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
