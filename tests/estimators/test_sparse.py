@@ -36,7 +36,14 @@ def test_the_intercept_is_not_penalised(solver):
     assert_allclose(np.r_[model.intercept_, model.coef_], [9, 5, -3, 0], atol=1e-3)
 
 
+@pytest.fixture
+def sparse_columns(monkeypatch):
+    """Small problems would otherwise work on dense copies of their columns."""
+    monkeypatch.setattr("jaxreg.data.by_feature.NOT_WORTH_SPARSE", 0)
+
+
 @each_estimator
+@pytest.mark.usefixtures("sparse_columns")
 @pytest.mark.parametrize("shape", [(300, 20), (500, 300), (60, 700)])
 def test_every_estimator_equals_its_dense_fit(name, shape):
     X, y = sparse_problem(*shape, 0.05)
@@ -55,7 +62,7 @@ def test_every_estimator_equals_its_dense_fit(name, shape):
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo"])
-@pytest.mark.parametrize("shape", [(300, 20), (60, 700)])
+@pytest.mark.parametrize("shape", [(300, 20), (60, 700), (60, 9000)])
 def test_repeated_entries_add_up_and_are_left_alone(form, shape):
     X, y = sparse_problem(*shape, 0.05)
     X = X.asformat("csc" if form == "csc" else "csr")
@@ -79,6 +86,20 @@ def test_data_too_large_to_factorise_equals_its_dense_fit(monkeypatch, model):
     X, y = sparse_problem(2000, 700, 0.005)
     X = scipy.sparse.hstack([X, 3 * X[:, :5]], format="csr")
     assert_same_fit(model, X, y)
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(0.5)], ids=str)
+@pytest.mark.parametrize("units", [1, 1e3])
+@pytest.mark.parametrize("has_twin_rows", [False, True])
+def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, has_twin_rows):
+    monkeypatch.setattr("jaxreg.solvers.exact.wide.COST_OF_AN_ENTRY", 1e-3)
+    X, y = sparse_problem(80, 400, 0.1)
+    X = X * np.geomspace(1, units, 400)
+    X = X.tocsr()[np.arange(80) % (70 if has_twin_rows else 80)]
+    centred, ridge = X.toarray() - X.mean(axis=0), getattr(model, "alpha", 0) * np.eye(80)
+    dual = np.linalg.pinv(centred @ centred.T + ridge, 1e-13, hermitian=True) @ (y - y.mean())
+    assert model.fit(X, y).solver_ == "lsqr"
+    assert_allclose(model.coef_, dual @ centred, atol=1e-9)
 
 
 def test_a_matrix_of_30_gb_when_dense_fits_in_megabytes():

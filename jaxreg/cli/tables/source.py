@@ -24,7 +24,7 @@ from jaxreg.cli.tables.cells import MISSING, tidy
 from jaxreg.cli.tables.delimited import Format, Scan, literal
 from jaxreg.cli.tables.layout import HEAD_ROWS, Layout, Row
 
-BLOCK_CELLS = 1 << 21
+BLOCK_CELLS = 1 << 20
 READ_IN_PLACE = 64 << 20
 """A plain file of more bytes than this is not worth a copy that evens out its line ends."""
 

@@ -56,7 +56,7 @@ def _in_few_steps(problem: Problem, tol: float) -> Solution | None:
     data = problem.data
     if not data.is_sparse:
         return None
-    steps = data.n_rows**3 // (2 * data.n_targets * COST_OF_AN_ENTRY * (data.X.nnz + 2**15))
+    steps = int(data.n_rows**3 / (2 * data.n_targets * COST_OF_AN_ENTRY * (data.X.nnz + 2**15)))
     if steps < FEWEST_STEPS:
         return None
     solution = solve_iteratively(problem, tol, steps)
