@@ -88,7 +88,7 @@ def test_data_too_large_to_factorise_equals_its_dense_fit(monkeypatch, model):
     assert_same_fit(model, X, y)
 
 
-@pytest.mark.parametrize("model", [LinearRegression(), Ridge(0.5)], ids=str)
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(0.5), Ridge(1e-4)], ids=str)
 @pytest.mark.parametrize("units", [1, 1e3])
 @pytest.mark.parametrize("has_twin_rows", [False, True])
 def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, has_twin_rows):
@@ -96,10 +96,10 @@ def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, 
     X, y = sparse_problem(80, 400, 0.1)
     X = X * np.geomspace(1, units, 400)
     X = X.tocsr()[np.arange(80) % (70 if has_twin_rows else 80)]
-    centred, ridge = X.toarray() - X.mean(axis=0), getattr(model, "alpha", 0) * np.eye(80)
-    dual = np.linalg.pinv(centred @ centred.T + ridge, 1e-13, hermitian=True) @ (y - y.mean())
+    left, values, right = np.linalg.svd(X.toarray() - X.mean(axis=0), full_matrices=False)
+    gains = (values > 1e-10 * values[0]) * values / (values**2 + getattr(model, "alpha", 0))
     assert model.fit(X, y).solver_ == "lsqr"
-    assert_allclose(model.coef_, dual @ centred, atol=1e-9)
+    assert_allclose(model.coef_, (gains * (y @ left)) @ right, atol=1e-8)
 
 
 def test_a_matrix_of_30_gb_when_dense_fits_in_megabytes():

@@ -111,7 +111,7 @@ class Implicit:
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
         scale = free * ratio(1, self.variance + ridge)
         ridge = ridge + 1e-10 * self.variance  # Dependent columns would leave no solution.
-        return conjugate_gradients(self.times, free, ridge, target, scale.__mul__, 1e-3)[0]
+        return conjugate_gradients(self.times, free, ridge, target, scale.__mul__, 1e-6)[0]
 
 
 def conjugate_gradients(
