@@ -24,6 +24,16 @@ def suits_padding(data: Dataset) -> bool:
     return is_plain and data.n_rows * data.X.shape[1] <= WORTH_PADDING
 
 
+def padded_targets(data: Dataset) -> tuple[Array, Array | None]:
+    """`target_rows`, with rows of no weight added if the data suits padding."""
+    y, weights = data.target_rows()
+    if not suits_padding(data):
+        return y, weights
+    shares = np.zeros(padded_size(len(y)))
+    shares[: len(y)] = 1 if weights is None else weights
+    return _with_room(y, len(shares)), shares
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PaddedRows(Rows):

@@ -35,16 +35,20 @@ def report(solver: Solver, problem: Problem, solution: Solution, where: str = ""
         raise _divergence(solver, problem, solution)
     if worst > Status.COMPLETED:
         assert solution.gap is not None
+        shortfall = f"above tol={solver.tol:.2g}"
         if worst == Status.STALLED:
             cause = "rounding allows no better"
             remedy = "Raise tol, or strengthen the penalty on these nearly dependent features"
+        elif solution.solver == "lsqr":
+            shortfall, cause = "before it settled", f"it took {solution.n_iter.max():,} steps"
+            remedy = "Use a stronger ridge penalty, with standardize=True"
         else:
             cause, remedy = f"it reached max_iter={solution.n_iter.max()}", "Raise max_iter or tol"
             if isinstance(solver, Descent):
                 remedy += ", or use solver='auto'" if solver.is_adaptive else ", or tune the rate"
         message = (
             f"The {solution.solver} solver stopped{where} with a gap of {solution.gap.max():.2g}, "
-            f"above tol={solver.tol:.2g}: {cause}. {remedy}."
+            f"{shortfall}: {cause}. {remedy}."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=_callers_level())
 

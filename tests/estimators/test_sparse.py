@@ -92,7 +92,7 @@ def test_data_too_large_to_factorise_equals_its_dense_fit(monkeypatch, model):
 @pytest.mark.parametrize("units", [1, 1e3])
 @pytest.mark.parametrize("has_twin_rows", [False, True])
 def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, has_twin_rows):
-    monkeypatch.setattr("jaxreg.solvers.exact.wide.COST_OF_AN_ENTRY", 1e-3)
+    monkeypatch.setattr("jaxreg.solvers.exact.wide.FEW_SPARSE_FEATURES", 0)
     X, y = sparse_problem(80, 400, 0.1)
     X = X * np.geomspace(1, units, 400)
     X = X.tocsr()[np.arange(80) % (70 if has_twin_rows else 80)]
@@ -100,6 +100,39 @@ def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, 
     gains = (values > 1e-10 * values[0]) * values / (values**2 + getattr(model, "alpha", 0))
     assert model.fit(X, y).solver_ == "lsqr"
     assert_allclose(model.coef_, (gains * (y @ left)) @ right, atol=1e-8)
+
+
+@pytest.fixture
+def short_lsqr(monkeypatch):
+    """LSQR comes first, as on larger data, and runs out of steps as soon as it would there."""
+    monkeypatch.setattr("jaxreg.solvers.exact.method.DENSE_WORK", 0)
+    monkeypatch.setattr("jaxreg.solvers.exact.method.is_harmless", lambda problem: False)
+    monkeypatch.setattr("jaxreg.solvers.exact.wide.FEW_SPARSE_FEATURES", 0)
+    monkeypatch.setattr("jaxreg.solvers.exact.iterative.BUDGETS", (300, 1500))
+
+
+def on_unlike_scales(n_rows, n_features):
+    """With a column that repeats the first."""
+    X, y = sparse_problem(n_rows, n_features, 0.03)
+    X = (X * np.geomspace(1, 1e4, n_features)).tocsr()
+    return scipy.sparse.hstack([X, X[:, :1]], format="csr"), y
+
+
+@pytest.mark.usefixtures("short_lsqr")
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(), Ridge(1e-4)], ids=str)
+@pytest.mark.parametrize("shape", [(270, 300), (400, 300)])
+def test_nearly_square_data_on_unlike_scales_equals_its_dense_fit(model, shape):
+    assert_same_fit(model, *on_unlike_scales(*shape))
+
+
+@pytest.mark.usefixtures("short_lsqr")
+def test_lsqr_that_cannot_shorten_its_answer_keeps_the_fit_and_warns(monkeypatch):
+    monkeypatch.setattr("jaxreg.solvers.exact.iterative.LAST_RESORT_WORK", 0)
+    X, y = on_unlike_scales(400, 300)
+    with pytest.warns(jaxreg.ConvergenceWarning, match="before it settled"):
+        fitted = LinearRegression().fit(X, y).predict(X)
+    design = np.column_stack([X.toarray(), np.ones(len(y))])
+    assert_allclose(fitted, design @ np.linalg.lstsq(design, y)[0], atol=1e-7)
 
 
 def test_a_matrix_of_30_gb_when_dense_fits_in_megabytes():

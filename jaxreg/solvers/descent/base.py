@@ -12,10 +12,11 @@ import numpy as np
 from jaxreg._arrays import Array, namespace, ratio, tracing
 from jaxreg._checks import check_choice, check_count, check_flag, check_range
 from jaxreg._progress import progress
+from jaxreg.data.padded_rows import padded_targets
 from jaxreg.data.rows import Borrowed
 from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.losses import constant_curvature
-from jaxreg.model import Params
+from jaxreg.model import Params, row_losses
 from jaxreg.penalties import Custom
 from jaxreg.solvers.descent import passes, setup
 from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
@@ -133,6 +134,7 @@ class Descent(Solver):
 
         best_constant = baseline.intercept if baseline else 0.0
         start = evaluate(setup.starting_point(problem, init, centre, best_constant))
+        # A batch's length is compiled in, so it goes by the padded rows.
         plan = self._plan(problem, baseline, centre, evaluate, self.rows_a_step(n_rows))
         plan = setup.in_precision(plan, data.Y.dtype)
         state = passes.begin(task, plan, start)
@@ -185,11 +187,13 @@ class Descent(Solver):
         evaluate: Callable[[Params], Point],
         batch_size: int | None,
     ) -> passes.Plan:
-        y, weights = problem.data.target_rows()
+        y, weights = padded_targets(problem.data)
         xp = namespace()
         with np.errstate(all="ignore"):
             on = namespace(y)  # Rows on a device stay there.
-            at_zero = on.average(on.asarray(problem.loss(on.zeros_like(y), y)), weights=weights)
+            at_zero = on.average(
+                on.asarray(row_losses(problem.loss, on.zeros_like(y), y)), weights=weights
+            )
         at_zero = xp.where(xp.isfinite(at_zero), at_zero, 0)  # A loss need not be defined at zero.
         certificate: BoundedGap | EstimatedGap | None = None
         unit, tol = 0.0, None

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
-from jaxreg.data.blocks import padded, padded_size
-from jaxreg.data.padded_rows import suits_padding
+from jaxreg.data.padded_rows import padded_targets
 from jaxreg.losses import Loss, constant_curvature
 from jaxreg.model import Params, row_losses
 from jaxreg.solvers.descent import setup
@@ -33,12 +31,7 @@ class Baseline(NamedTuple):
         if (curvature := constant_curvature(problem.loss)) is not None:
             moments = problem.marginals()
             return cls(moments.y_mean[0], curvature * moments.yy[0] / 2, curvature)
-        y, weights = problem.data.target_rows()
-        if suits_padding(problem.data):
-            length = padded_size(len(y))
-            weights = np.pad(np.ones(len(y)) if weights is None else weights, (0, length - len(y)))
-            y = padded(y, length)
-        return _search_baseline(problem.loss, y, weights, problem.fit_intercept)
+        return _search_baseline(problem.loss, *padded_targets(problem.data), problem.fit_intercept)
 
 
 @jax.jit(static_argnums=3)

@@ -1,6 +1,12 @@
-"""Least squares and ridge on sparse data that is slow to factorise."""
+"""Least squares and ridge on sparse data that is slow to factorise.
 
+LSQR finds the answer that is shortest in the units that it works in, and those units also set its
+pace. Wide data is usually quickest in the penalty's, and tall data in standardised ones.
+"""
+
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
@@ -14,103 +20,135 @@ from jaxreg.solvers.solution import Solution, Status, judge
 
 Product = Callable[[np.ndarray], np.ndarray]
 
-MOST_STEPS = 20_000
+BUDGETS = (1000, 4000, 20_000)
+"""Of steps. Where either choice of units may be the quick one, they take turns at these."""
 PRECISION = 1e-13
 ALIKE = 4
 """Standardising does little for columns whose spreads are within this factor."""
+LAST_RESORT_WORK, LAST_RESORT_COPY = 1e12, 2**26
+"""The most operations, and numbers of a wide X, that a dense factor may take if LSQR fails."""
 
 
-def solve_iteratively(problem: Problem, tol: float, most_steps: int = MOST_STEPS) -> Solution:
-    """LSQR, which finds the answer that is shortest in the units that it works in.
+def by_lsqr(problem: Problem, tol: float) -> Solution | None:
+    """`None` if LSQR fails and a dense factor is within reach."""
+    solution, data = solve_iteratively(problem, tol, BUDGETS), problem.data
+    can_factorise = data.size * min(data.n_rows, data.n_features) <= LAST_RESORT_WORK
+    can_factorise &= data.is_tall or data.size <= LAST_RESORT_COPY
+    return None if can_factorise and not solution.converged.all() else solution
 
-    The penalty's units come first where they suit. Standardised columns then fit what is left.
-    """
-    (A, B), l2 = problem.columns(), problem.terms().l2
-    variance, yy = A.variance(), B.variance()
-    standard = ratio(1, np.sqrt(variance + l2))
-    units = [*_penalty_units(np.sqrt(variance), l2, len(A.root)), standard]
-    coef = np.zeros((len(yy), len(l2)))
-    gap, n_iter = np.zeros(len(yy)), np.zeros(len(yy), int)
-    for index, residual in enumerate(targets := B.dense().T):
-        for unit in units:
-            step, steps, condition = _least_squares(A, unit, l2, residual, coef[index], most_steps)
-            if unit is standard and not l2.any():
-                step, more_steps = _shortest(A, unit, step, most_steps)
-                steps = max(steps, more_steps)
-            coef[index] += step
-            n_iter[index] += steps
-            residual = targets[index] - A.combine(coef[index])
-            pull = A.correlate(residual) - l2 * coef[index]
-            # LSQR's condition number stands in for the least curvature, if no penalty bounds it.
-            excess = pull**2 @ (1 / l2 if l2.all() else (condition * standard) ** 2)
-            gap[index] = ratio(min(excess, residual @ residual + l2 @ coef[index] ** 2), yy[index])
-            if gap[index] <= tol or steps >= most_steps:
+
+def solve_iteratively(problem: Problem, tol: float, budgets: tuple[int, ...]) -> Solution:
+    A, B = problem.columns()
+    system = _System(A, problem.terms().l2)
+    answers = [system.solve(target, tol, budgets) for target in B.dense().T]
+    coef, gap, n_iter, is_settled = map(np.array, zip(*answers, strict=True))
+    # With a weak penalty, a small gap alone says little about the coefficients.
+    status = np.where(is_settled, judge(gap, tol, int(Status.STALLED)), int(Status.MAX_ITER))
+    return Solution(Params(coef, B.mean - coef @ A.mean), status, n_iter, gap, "lsqr")
+
+
+class _Answer(NamedTuple):
+    coef: np.ndarray
+    gap: float
+    steps: int
+    is_settled: bool
+    """Whether LSQR reached its own precision."""
+
+
+class _System:
+    def __init__(self, A: Columns, l2: np.ndarray) -> None:
+        self.A, self.l2, variance = A, l2, A.variance()
+        self.standard_units = ratio(1, np.sqrt(variance + l2))
+        self.penalty_units = _penalty_units(np.sqrt(variance), l2, len(A.root))
+
+    def solve(self, target: np.ndarray, tol: float, budgets: tuple[int, ...]) -> _Answer:
+        zeros = np.zeros_like(self.l2)
+        if self.penalty_units is None:
+            return self._standardised(target, zeros, budgets[-1])
+        tries: list[_Answer] = []
+        for budget in budgets:
+            tries.append(found := self._descend(target, zeros, self.penalty_units, budget))
+            if not (found.is_settled and found.gap <= tol):
+                start = found.coef if found.is_settled else zeros
+                tries.append(found := self._standardised(target, start, budget))
+            if found.is_settled:
                 break
-    failure = np.where(n_iter >= most_steps, int(Status.MAX_ITER), int(Status.STALLED))
-    params = Params(coef, B.mean - coef @ A.mean)
-    return Solution(params, judge(gap, tol, failure), n_iter, gap, "lsqr")
+        else:
+            found = min(tries, key=lambda answer: answer.gap)._replace(is_settled=False)
+        return found._replace(steps=sum(answer.steps for answer in tries))
+
+    def _standardised(self, target: np.ndarray, start: np.ndarray, budget: int) -> _Answer:
+        """With no penalty, a second solve finds the shortest step with the same fit."""
+        found = self._descend(target, start, self.standard_units, budget)
+        if self.l2.any() or not found.is_settled or self._has_independent_columns(budget):
+            return found
+        A = self.A
+        mix, steps, condition = _lsqr(
+            A.correlate, A.combine, len(target), found.coef - start, budget
+        )
+        if steps >= budget:
+            return found._replace(steps=found.steps + steps, is_settled=False)
+        coef = start + A.correlate(mix)
+        return _Answer(coef, self._gap(target, coef, condition), found.steps + steps, True)
+
+    def _has_independent_columns(self, budget: int) -> bool:
+        """If they are, any coefficients are found again from their fitted values."""
+        unit = self.standard_units
+        if len(self.A.root) < np.count_nonzero(unit):
+            return False
+        probe = unit * np.sin(np.arange(1.0, len(unit) + 1) ** 2)
+        found = self._descend(self.A.combine(probe), 0 * probe, unit, budget).coef
+        return bool(np.all(abs(found - probe) <= 1e-7 * unit))
+
+    def _descend(
+        self, target: np.ndarray, start: np.ndarray, unit: np.ndarray, budget: int
+    ) -> _Answer:
+        """LSQR from `start`, where a penalty counts as one further row for each feature."""
+        A, n_rows, n_further = self.A, len(target), len(self.l2) if self.l2.any() else 0
+        root = np.sqrt(self.l2[:n_further])
+
+        def rows_of(coef: np.ndarray) -> np.ndarray:
+            return np.concatenate([A.combine(coef), root * coef[:n_further]])
+
+        def transposed_times(rows: np.ndarray) -> np.ndarray:
+            products = A.correlate(rows[:n_rows])
+            products[:n_further] += root * rows[n_rows:]
+            return unit * products
+
+        residual = np.pad(target, (0, n_further)) - rows_of(start)
+        scaled, steps, condition = _lsqr(
+            lambda scaled: rows_of(unit * scaled), transposed_times, len(unit), residual, budget
+        )
+        coef = start + unit * scaled
+        return _Answer(coef, self._gap(target, coef, condition), steps, steps < budget)
+
+    def _gap(self, target: np.ndarray, coef: np.ndarray, condition: float) -> float:
+        residual, l2 = target - self.A.combine(coef), self.l2
+        pull = self.A.correlate(residual) - l2 * coef
+        # LSQR's condition number stands in for the least curvature, where no penalty bounds it.
+        excess = pull**2 @ (1 / l2 if l2.all() else (condition * self.standard_units) ** 2)
+        return ratio(min(excess, residual @ residual + l2 @ coef**2), target @ target)
 
 
-def _penalty_units(spread: np.ndarray, l2: np.ndarray, n_rows: int) -> list[np.ndarray]:
-    """In these, no step strays into directions that wide data leaves to the penalty alone."""
+def _penalty_units(spread: np.ndarray, l2: np.ndarray, n_rows: int) -> np.ndarray | None:
+    """In these, no step strays into directions that the rows leave to the penalty alone."""
     varies = spread > 0
     is_wide = np.count_nonzero(varies) > n_rows
     if not l2.any():
-        are_alike = spread.max() <= ALIKE * spread.min(initial=np.inf, where=varies)
-        return [ratio(varies, spread.max())] if is_wide or are_alike else []
+        are_alike = spread.max() <= ALIKE * spread.min(initial=math.inf, where=varies)
+        return ratio(varies, spread.max()) if is_wide or are_alike else None
     unit = ratio(1, np.sqrt(l2))
     of_unpenalised = (l2 == 0) * ratio((spread * unit).max(), spread)
-    return [unit + of_unpenalised] if is_wide else []
-
-
-def _least_squares(
-    A: Columns,
-    unit: np.ndarray,
-    l2: np.ndarray,
-    residual: np.ndarray,
-    start: np.ndarray,
-    most_steps: int,
-) -> tuple[np.ndarray, int, float]:
-    """The step from `start` to the optimum. The penalty counts as further rows."""
-    n_rows, held = len(residual), slice(None if l2.any() else 0)
-    root = np.sqrt(l2)[held]
-
-    def transposed_times(rows: np.ndarray) -> np.ndarray:
-        products = A.correlate(rows[:n_rows])
-        products[held] += root * rows[n_rows:]
-        return unit * products
-
-    def times(scaled: np.ndarray) -> np.ndarray:
-        coef = unit * scaled
-        return np.concatenate([A.combine(coef), root * coef[held]])
-
-    target = np.append(residual, -root * start[held])
-    scaled, steps, condition = _lsqr(times, transposed_times, len(unit), target, most_steps)
-    return unit * scaled, steps, condition
-
-
-def _shortest(
-    A: Columns, unit: np.ndarray, coef: np.ndarray, most_steps: int
-) -> tuple[np.ndarray, int]:
-    """Of all coefficients with the same fit, the shortest is a mix of the rows."""
-    n_rows, used, zeros = len(A.root), unit > 0, np.zeros_like(unit)
-    # Columns that are independent leave no choice, and then any vector is found from its image.
-    probe = used * np.sin(np.arange(1.0, len(unit) + 1) ** 2)
-    if n_rows >= used.sum():
-        found = _least_squares(A, unit, zeros, A.combine(unit * probe), zeros, most_steps)[0]
-        if np.allclose(ratio(found, unit), probe, rtol=0, atol=1e-7):
-            return coef, 0
-    mix, steps, _ = _lsqr(A.correlate, A.combine, n_rows, coef, most_steps)
-    return A.correlate(mix), steps
+    return unit + of_unpenalised if is_wide else None
 
 
 def _lsqr(
-    times: Product, transposed_times: Product, n_unknowns: int, target: np.ndarray, most_steps: int
+    times: Product, transposed_times: Product, n_unknowns: int, target: np.ndarray, budget: int
 ) -> tuple[np.ndarray, int, float]:
     with progress("steps", None) as advance:
         shape = len(target), n_unknowns
         system = LinearOperator(
             shape, lambda x: advance(1) or times(x), transposed_times, dtype=float
         )
-        found = lsqr(system, target, 0, PRECISION, PRECISION, 0, most_steps)
+        found = lsqr(system, target, 0, PRECISION, PRECISION, 0, budget)
     return found[0], found[2], max(found[6], 1)

@@ -14,7 +14,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.solvers.exact import traced
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.direct import is_harmless, solve_tall
-from jaxreg.solvers.exact.iterative import solve_iteratively
+from jaxreg.solvers.exact.iterative import by_lsqr
 from jaxreg.solvers.exact.screening import solve_on_host
 from jaxreg.solvers.exact.spectrum import ridge_path
 from jaxreg.solvers.exact.wide import has_kernel, solve_wide
@@ -85,12 +85,12 @@ class Exact(Solver):
 def _direct_route(problem: Problem) -> Callable[[Problem, Array], Solution]:
     data = problem.data
     if not data.is_tall:
-        return solve_wide if has_kernel(data) else solve_iteratively
+        return solve_wide
     if tracing():
         return traced.direct_fit
     is_large = not data.has_few_features and data.size * data.n_features > DENSE_WORK
     if data.is_sparse and is_large and not (data.suits_moments and is_harmless(problem)):
-        return solve_iteratively
+        return lambda problem, tol: by_lsqr(problem, tol) or solve_tall(problem, tol)
     return solve_tall
 
 

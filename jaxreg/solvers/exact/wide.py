@@ -3,6 +3,7 @@
 Ridge is the shortest (u, r) with (A/√l2)·u + r = B, so one least-norm solve serves both.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +13,16 @@ from jaxreg.data.dataset import FEW_SPARSE_FEATURES, Dataset
 from jaxreg.model import Params
 from jaxreg.solvers.exact.direct import column_noise, rounding_loss, solution_of
 from jaxreg.solvers.exact.factor import cholesky, least_norm, pivoted_qr
-from jaxreg.solvers.exact.iterative import solve_iteratively
+from jaxreg.solvers.exact.iterative import by_lsqr, solve_iteratively
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import Design, Solution, Status, judge
 
 ONE_CORRECTION_SUFFICES = 1e9
 """Up to this condition number, of the rows' products with each other."""
-COST_OF_AN_ENTRY, FEWEST_STEPS = 40, 30
-"""A step's time for each stored entry, in units of which a factor takes the rows cubed."""
+COST_OF_AN_ENTRY, COST_OF_A_STEP = 40, 1e6
+"""Of LSQR, in units of which a factor takes the rows cubed."""
+FEWEST_STEPS = 30
+"""LSQR hardly ever settles sooner."""
 
 
 def has_kernel(data: Dataset) -> bool:
@@ -29,10 +32,9 @@ def has_kernel(data: Dataset) -> bool:
 
 def solve_wide(problem: Problem, tol: Array) -> Solution:
     xp, data = namespace(), problem.data
-    if not tracing() and (solution := _in_few_steps(problem, tol) or _by_cholesky(problem, tol)):
-        return solution
-    if data.is_sparse:
-        return solve_iteratively(problem, tol)
+    for route in _quicker_routes(data):
+        if solution := route(problem, tol):
+            return solution
     A, B = problem.centred(data.block())
     l2 = problem.terms().l2.astype(A.dtype)
     is_ridge = xp.any(l2 > 0)
@@ -51,16 +53,22 @@ def solve_wide(problem: Problem, tol: Array) -> Solution:
     return replace(solution, design=Design(factor.independent.sum(), factor.root))
 
 
+def _quicker_routes(data: Dataset) -> list[Callable[[Problem, float], Solution | None]]:
+    """What to try before QR, in order."""
+    if not data.is_sparse:
+        return [] if tracing() else [_by_cholesky]
+    return [_in_few_steps, _by_cholesky, by_lsqr] if has_kernel(data) else [by_lsqr]
+
+
 def _in_few_steps(problem: Problem, tol: float) -> Solution | None:
     """LSQR, for half as long as a factor would take. On sparse data that often suffices."""
     data = problem.data
-    if not data.is_sparse:
-        return None
-    steps = int(data.n_rows**3 / (2 * data.n_targets * COST_OF_AN_ENTRY * (data.X.nnz + 2**15)))
+    a_step = data.n_targets * (COST_OF_A_STEP + COST_OF_AN_ENTRY * data.X.nnz)
+    steps = int(data.n_rows**3 / 2 / a_step)
     if steps < FEWEST_STEPS:
         return None
-    solution = solve_iteratively(problem, tol, steps)
-    return solution if solution.converged.all() and solution.n_iter.max() < steps else None
+    solution = solve_iteratively(problem, tol, (steps,))
+    return solution if solution.converged.all() else None
 
 
 def _by_cholesky(problem: Problem, tol: float) -> Solution | None:

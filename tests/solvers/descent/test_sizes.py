@@ -1,5 +1,6 @@
 """Data sets of many sizes share compiled code, and the padding that allows it changes nothing."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -17,6 +18,7 @@ STEPS = {"max_iter": 3, "tol": None}
 CASES = {
     "bgd": (BGD(**STEPS), huber(1.0)),
     "sgd": (SGD(**STEPS), half_squared_error),
+    "own loss": (SGD(**STEPS), lambda prediction, y: jnp.sqrt(1 + (prediction - y) ** 2)),
     "mbgd": (MBGD(**STEPS, batch_size=50), huber(1.0)),
     "one batch": (MBGD(**STEPS, batch_size=1000, gradient="analytic"), half_squared_error),
     "svrg": (SVRG(0.01, **STEPS, batch_size=7, shuffle=False), half_squared_error),
