@@ -64,7 +64,8 @@ def test_memory_grows_only_by_the_coefficients():
         return with_count
 
     jaxreg.bootstrap(X, y, 100, **LASSO)
-    assert peak(3000) - peak(1000) < 0.1 * 2000 * y.nbytes
+    # JAX may hold one more batch of weights at the peak, so the span is many batches long.
+    assert peak(11_000) - peak(1000) < 0.1 * 10_000 * y.nbytes
 
 
 @pytest.mark.parametrize("option", [{"n_resamples": 0}, {"level": 95}, {"seed": -1}])
