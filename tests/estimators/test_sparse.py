@@ -102,6 +102,12 @@ def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, 
     assert_allclose(model.coef_, (gains * (y @ left)) @ right, atol=1e-8)
 
 
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=str)
+def test_wide_data_that_settles_quickly_needs_no_factor(model):
+    assert_same_fit(model, *sparse_problem(700, 4000, 0.005))
+    assert model.solver_ == "lsqr"
+
+
 @pytest.fixture
 def short_lsqr(monkeypatch):
     """LSQR comes first, as on larger data, and runs out of steps as soon as it would there."""

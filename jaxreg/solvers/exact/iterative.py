@@ -4,7 +4,6 @@ LSQR finds the answer that is shortest in the units that it works in, and those 
 pace. Wide data is usually quickest in the penalty's, and tall data in standardised ones.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -60,6 +59,8 @@ class _System:
         self.A, self.l2, variance = A, l2, A.variance()
         self.standard_units = ratio(1, np.sqrt(variance + l2))
         self.penalty_units = _penalty_units(np.sqrt(variance), l2, len(A.root))
+        self.is_independent: dict[int, bool] = {}
+        """What the probe found within each budget, which holds for every target."""
 
     def solve(self, target: np.ndarray, tol: float, budgets: tuple[int, ...]) -> _Answer:
         zeros = np.zeros_like(self.l2)
@@ -96,9 +97,11 @@ class _System:
         unit = self.standard_units
         if len(self.A.root) < np.count_nonzero(unit):
             return False
-        probe = unit * np.sin(np.arange(1.0, len(unit) + 1) ** 2)
-        found = self._descend(self.A.combine(probe), 0 * probe, unit, budget).coef
-        return bool(np.all(abs(found - probe) <= 1e-7 * unit))
+        if budget not in self.is_independent:
+            probe = unit * np.sin(np.arange(1.0, len(unit) + 1) ** 2)
+            found = self._descend(self.A.combine(probe), 0 * probe, unit, budget).coef
+            self.is_independent[budget] = bool(np.all(abs(found - probe) <= 1e-7 * unit))
+        return self.is_independent[budget]
 
     def _descend(
         self, target: np.ndarray, start: np.ndarray, unit: np.ndarray, budget: int
@@ -135,7 +138,7 @@ def _penalty_units(spread: np.ndarray, l2: np.ndarray, n_rows: int) -> np.ndarra
     varies = spread > 0
     is_wide = np.count_nonzero(varies) > n_rows
     if not l2.any():
-        are_alike = spread.max() <= ALIKE * spread.min(initial=math.inf, where=varies)
+        are_alike = spread.max() <= ALIKE * spread.min(initial=np.inf, where=varies)
         return ratio(varies, spread.max()) if is_wide or are_alike else None
     unit = ratio(1, np.sqrt(l2))
     of_unpenalised = (l2 == 0) * ratio((spread * unit).max(), spread)

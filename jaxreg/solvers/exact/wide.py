@@ -61,7 +61,7 @@ def _quicker_routes(data: Dataset) -> list[Callable[[Problem, float], Solution |
 
 
 def _in_few_steps(problem: Problem, tol: float) -> Solution | None:
-    """LSQR, for half as long as a factor would take. On sparse data that often suffices."""
+    """LSQR, with half of a factor's time for each try. On sparse data that often suffices."""
     data = problem.data
     a_step = data.n_targets * (COST_OF_A_STEP + COST_OF_AN_ENTRY * data.X.nnz)
     steps = int(data.n_rows**3 / 2 / a_step)
