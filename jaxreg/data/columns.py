@@ -1,7 +1,9 @@
 """Features as a matrix A whose products AᵀA are covariances, whether X is dense or sparse."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +11,12 @@ import numpy as np
 import scipy.sparse
 
 from jaxreg._arrays import Array
+from jaxreg.data.threads import map_reduce
 
 SAMPLED_ROWS = 32
 _MARKS = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
+WORTH_SHARING_OUT, MOST_BANDS = 600_000, 8
+"""SciPy multiplies on one core, so a large sparse matrix is shared out in bands of rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +41,19 @@ class Columns:
     @classmethod
     def of_sparse(cls, X: Any, root: np.ndarray, *, centre: bool) -> "Columns":
         """Only a column that is mostly filled can have a mean far beyond its spread."""
-        X = X.astype(float)
-        X.sum_duplicates()
+        if not X.has_canonical_format:
+            (X := X.copy()).sum_duplicates()
         shift = None
         if centre:
-            filled = root**2 @ X.__class__((np.ones(X.nnz), X.indices, X.indptr), X.shape) > 0.5
-            shift = np.zeros(X.shape[1])
+            sample, shift = X[spaced_by_weight(root**2)], np.zeros(X.shape[1])
+            filled = (sample != 0).sum(axis=0) > SAMPLED_ROWS / 2
             if filled.any():
-                shift[filled] = shift_of(X[:, filled][spaced_by_weight(root**2)].toarray())
+                shift[filled] = shift_of(sample[:, filled].toarray().astype(float))
                 X = X - X.__class__(np.ones((len(root), 1))) @ X.__class__(shift[None])
-        X.data *= root[X.indices] if X.format == "csc" else root.repeat(np.diff(X.indptr))
-        return cls.of_shifted(X, root, shift)
+        scale = root[:1]
+        if root.min() < root.max():
+            scale = root[X.indices] if X.format == "csc" else root.repeat(np.diff(X.indptr))
+        return cls.of_shifted(_refilled(X, X.data * scale), root, shift)
 
     @property
     def is_sparse(self) -> bool:
@@ -68,24 +75,35 @@ class Columns:
 
     def combine(self, coefs: Array) -> np.ndarray:
         """A·coef, for each coef along the last axis."""
-        fitted = (self.matrix @ coefs.T).T if self.is_sparse else coefs @ self.transposed
+        if not self.is_sparse:
+            fitted = coefs @ self.transposed
+        else:
+            parts = self._over_bands(lambda _, band, __: [band @ coefs.T], list.__add__)
+            fitted = (np.concatenate(parts) if len(parts) > 1 else parts[0]).T
         fitted -= (coefs @ self.offset)[..., None] * self.root
         return fitted
 
     def correlate(self, rows: Array) -> np.ndarray:
         """Aᵀ·r, for each r along the last axis."""
-        products = (self.transposed @ rows.T).T if self.is_sparse else rows @ self.matrix
+        if self.is_sparse:
+            products = self._over_bands(lambda run, _, band: band @ rows.T[run], np.add).T
+        else:
+            products = rows @ self.matrix
         return products - (rows @ self.root)[..., None] * self.offset
 
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
-        products = _dense(self.transposed @ other.matrix)
+        if self.is_sparse and other is self:
+            products = self._over_bands(lambda _, band, turned: _dense(turned @ band), np.add)
+        else:
+            products = _dense(self.transposed @ other.matrix)
         products -= np.outer(self.offset, other.offset)
         return products
 
+    @functools.cached_property
     def variance(self) -> np.ndarray:
         if self.is_sparse:
-            squares = np.ones(len(self.root)) @ self.matrix.power(2)
+            squares = np.ones(len(self.root)) @ _refilled(self.matrix, self.matrix.data**2)
         else:
             squares = np.einsum("ij,ij->j", self.matrix, self.matrix)
         return np.maximum(squares - self.offset**2, 0)
@@ -105,6 +123,20 @@ class Columns:
     def _row_products(self) -> np.ndarray:
         return _dense(self.matrix @ self.transposed)
 
+    @functools.cached_property
+    def _bands(self) -> list[tuple[slice, Any, Any]]:
+        """Runs of rows, each with its part of the matrix, and that transposed."""
+        matrix = self.matrix
+        count = 2 * math.isqrt(matrix.nnz // WORTH_SHARING_OUT)
+        if count == 0 or matrix.format != "csr":
+            return [(slice(None), matrix, self.transposed)]
+        edges = np.linspace(0, matrix.shape[0], min(count, MOST_BANDS) + 1).astype(int)
+        runs = itertools.starmap(slice, itertools.pairwise(edges))
+        return [(run, band := _band(matrix, run), band.T) for run in runs]
+
+    def _over_bands(self, work: Callable[..., Any], combine: Callable[..., Any]) -> Any:
+        return map_reduce(lambda band: work(*band), combine, self._bands, "multiplying", MOST_BANDS)
+
     def dense(self) -> np.ndarray:
         return _dense(self.matrix) - np.outer(self.root, self.offset)
 
@@ -118,6 +150,20 @@ def spaced_by_weight(weights: np.ndarray) -> np.ndarray:
 def shift_of(sample: Array) -> Array:
     """The sample's mean, found from an actual row so that a constant column's is exact."""
     return sample[0] + (sample - sample[:1]).sum(axis=0) / len(sample)
+
+
+def _refilled(matrix: Any, entries: np.ndarray) -> Any:
+    """A sparse matrix with other entries in the same places. It shares the indices."""
+    return type(matrix)((entries, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _band(matrix: Any, rows: slice) -> Any:
+    """Rows of a CSR matrix in its own memory. Slicing it would copy them."""
+    band = scipy.sparse.csr_array((rows.stop - rows.start, matrix.shape[1]))
+    starts = matrix.indptr[rows.start : rows.stop + 1]
+    band.data, band.indices = (each[starts[0] : starts[-1]] for each in (matrix.data, matrix.indices))
+    band.indptr = starts - starts[0]
+    return band
 
 
 def _dense(matrix: Any) -> np.ndarray:

@@ -144,7 +144,8 @@ class Dataset:
 
     def blas_threads(self) -> AbstractContextManager[Any]:
         """BLAS as a fit wants it. Passes over tall data bring threads of their own."""
-        return blas_for(self.n_features**2 if self.is_tall else self.size)
+        side = min(self.n_rows, self.n_features)
+        return blas_for(side**2 if self.is_tall or self.is_sparse else self.size)
 
     def moments(self) -> Moments:
         if not self.has_moments:

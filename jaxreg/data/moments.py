@@ -50,8 +50,8 @@ class Moments(NamedTuple):
 
     @classmethod
     def of_columns(cls, weight: float, X: Columns, Y: Columns, *, matrix: bool) -> "Moments":
-        xx = X.cross(X) if matrix else X.variance()
-        return cls(weight, X.mean, Y.mean, xx, X.cross(Y), Y.variance())
+        xx = X.cross(X) if matrix else X.variance
+        return cls(weight, X.mean, Y.mean, xx, X.cross(Y), Y.variance)
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows together."""

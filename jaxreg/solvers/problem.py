@@ -60,7 +60,7 @@ class Problem:
             with np.errstate(all="ignore"):
                 A = gather(data, None, centre=self.fit_intercept)
                 B = data.target_columns(centre=self.fit_intercept)
-                if not np.isfinite(A.variance().sum() + B.variance().sum()):
+                if not np.isfinite(A.variance.sum() + B.variance.sum()):
                     self.data.refuse_values()
             self.data.copies[self.fit_intercept] = A, B
         return self.data.copies[self.fit_intercept]
@@ -72,7 +72,7 @@ class Problem:
             return moments.y_mean, moments.yy
         with np.errstate(all="ignore"):
             targets = self.data.target_columns(centre=self.fit_intercept)
-            return targets.mean, targets.variance()
+            return targets.mean, targets.variance
 
     def terms(self) -> Terms:
         l1, l2 = self.penalty.weights(self.data.n_features)

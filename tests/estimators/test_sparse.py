@@ -103,16 +103,27 @@ def test_lsqr_on_wide_data_finds_the_shortest_answer(monkeypatch, model, units, 
 
 
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=str)
-def test_wide_data_that_settles_quickly_needs_no_factor(model):
-    assert_same_fit(model, *sparse_problem(700, 4000, 0.005))
+@pytest.mark.parametrize("shape", [(700, 4000), (4000, 900)])
+def test_data_that_settles_quickly_needs_no_factor(model, shape):
+    assert_same_fit(model, *sparse_problem(*shape, 0.005))
     assert model.solver_ == "lsqr"
+
+
+@pytest.mark.parametrize("shape", [(301, 20), (700, 4000)])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_bands_of_rows_give_the_fit_of_the_whole(monkeypatch, shape, dtype):
+    monkeypatch.setattr("jaxreg.data.columns.WORTH_SHARING_OUT", 30)
+    X, y = sparse_problem(*shape, 0.01)
+    X = X.astype(dtype)
+    dense = Ridge().fit(X.toarray().astype(float), y, weights_for(y))
+    assert_allclose(Ridge().fit(X, y, weights_for(y)).coef_, dense.coef_, atol=1e-7)
 
 
 @pytest.fixture
 def short_lsqr(monkeypatch):
     """LSQR comes first, as on larger data, and runs out of steps as soon as it would there."""
     monkeypatch.setattr("jaxreg.solvers.exact.method.DENSE_WORK", 0)
-    monkeypatch.setattr("jaxreg.solvers.exact.method.is_harmless", lambda problem: False)
+    monkeypatch.setattr("jaxreg.solvers.exact.direct.HARMLESS_CONDITION", 1e-9)
     monkeypatch.setattr("jaxreg.solvers.exact.wide.FEW_SPARSE_FEATURES", 0)
     monkeypatch.setattr("jaxreg.solvers.exact.iterative.BUDGETS", (300, 1500))
 

@@ -42,8 +42,10 @@ def solve_tall(problem: Problem, tol: Array) -> Solution:
         problem, factor, coef, _, row_space = _by_qr(problem)
         coef = least_norm(row_space, row_space @ coef, factor.independent)
         return solution_of(problem, coef, rounding_loss(problem, factor, coef), tol, "qr")
+    return solve_factorised(problem, factorise(problem), tol)
 
-    found = factorise(problem)
+
+def solve_factorised(problem: Problem, found: Factorised, tol: Array) -> Solution:
     factor, basis = found.factor, found.problem.data.expansion
     solution, drop, passes = _polish(found)
     fitted = solution.rounded()
@@ -74,22 +76,22 @@ def solve_tall(problem: Problem, tol: Array) -> Solution:
 
 def factorise(problem: Problem) -> Factorised:
     """The cheapest factor that can be refined to full accuracy."""
-    l2 = problem.penalty.weights(problem.data.n_features)[1]
     # A penalty is diagonal in plain powers, and often makes them well conditioned too.
-    attempt = problem if l2.any() else _in_centred_powers(problem)
-    moments = attempt.moments()
-    factor = cholesky(moments.xx + np.diag(l2), REFINABLE_CONDITION)
-    basis_matters = attempt.data.expansion.origin is not None
-    if factor is not None and (factor.independent.all() or not basis_matters):
-        root = np.diag(np.sqrt(l2)) if l2.any() else None
-        return Factorised(attempt, factor, factor.solve(moments.xy), root)
-    return _by_qr(_in_centred_powers(problem) if l2.any() else attempt)
+    is_ridge = problem.penalty.l2 is not None and np.count_nonzero(problem.penalty.l2)
+    attempt = problem if is_ridge else _in_centred_powers(problem)
+    found = by_cholesky(attempt, REFINABLE_CONDITION)
+    return found or _by_qr(_in_centred_powers(problem) if is_ridge else attempt)
 
 
-def is_harmless(problem: Problem) -> bool:
-    """Whether the Gram matrix gives the answer, with no further pass over the rows."""
-    matrix = problem.moments().xx + np.diag(problem.terms().l2)
-    return cholesky(matrix, HARMLESS_CONDITION) is not None
+def by_cholesky(problem: Problem, worst_condition: float) -> Factorised | None:
+    l2 = problem.penalty.weights(problem.data.n_features)[1]
+    moments = problem.moments()
+    factor = cholesky(moments.xx + np.diag(l2), worst_condition)
+    basis_matters = problem.data.expansion.origin is not None
+    if factor is None or (basis_matters and not factor.independent.all()):
+        return None
+    root = np.diag(np.sqrt(l2)) if l2.any() else None
+    return Factorised(problem, factor, factor.solve(moments.xy), root)
 
 
 def _in_centred_powers(problem: Problem) -> Problem:

@@ -95,7 +95,7 @@ class Implicit:
     """The Hessian of sparse columns, applied through them and never formed."""
 
     def __init__(self, columns: Columns) -> None:
-        self.columns, self.variance = columns, columns.variance()
+        self.columns, self.variance = columns, columns.variance
 
     def diagonal(self) -> Array:
         return self.variance

@@ -13,6 +13,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 from jaxreg._arrays import ratio
 from jaxreg._progress import progress
 from jaxreg.data.columns import Columns
+from jaxreg.data.threads import single_threaded_blas
 from jaxreg.model import Params
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import Solution, Status, judge
@@ -26,20 +27,36 @@ ALIKE = 4
 """Standardising does little for columns whose spreads are within this factor."""
 LAST_RESORT_WORK, LAST_RESORT_COPY = 1e12, 2**26
 """The most operations, and numbers of a wide X, that a dense factor may take if LSQR fails."""
+FEWEST_STEPS = 25
+"""LSQR hardly ever settles sooner."""
+
+
+def in_few_steps(problem: Problem, tol: float) -> Solution | None:
+    """LSQR, with half of a factor's time for each try. That often suffices."""
+    data = problem.data
+    (side, length), entries = sorted(data.X.shape), data.X.nnz
+    # Rough times, in nanoseconds.
+    a_factor = 10 * entries**2 / length + 30 * side**2 + side**3 / 50
+    a_step = 60_000 + 2 * entries + 8 * length
+    if (steps := int(a_factor / 2 / a_step / data.n_targets)) < FEWEST_STEPS:
+        return None
+    solution = _solve(problem, tol, (steps,))
+    return solution if solution.converged.all() else None
 
 
 def by_lsqr(problem: Problem, tol: float) -> Solution | None:
     """`None` if LSQR fails and a dense factor is within reach."""
-    solution, data = solve_iteratively(problem, tol, BUDGETS), problem.data
+    solution, data = _solve(problem, tol, BUDGETS), problem.data
     can_factorise = data.size * min(data.n_rows, data.n_features) <= LAST_RESORT_WORK
     can_factorise &= data.is_tall or data.size <= LAST_RESORT_COPY
     return None if can_factorise and not solution.converged.all() else solution
 
 
-def solve_iteratively(problem: Problem, tol: float, budgets: tuple[int, ...]) -> Solution:
-    A, B = problem.columns()
-    system = _System(A, problem.terms().l2)
-    answers = [system.solve(target, tol, budgets) for target in B.dense().T]
+def _solve(problem: Problem, tol: float, budgets: tuple[int, ...]) -> Solution:
+    with single_threaded_blas:  # Its only work is on vectors, where threads just spin.
+        A, B = problem.columns()
+        system = _System(A, problem.terms().l2)
+        answers = [system.solve(target, tol, budgets) for target in B.dense().T]
     coef, gap, n_iter, is_settled = map(np.array, zip(*answers, strict=True))
     # With a weak penalty, a small gap alone says little about the coefficients.
     status = np.where(is_settled, judge(gap, tol, int(Status.STALLED)), int(Status.MAX_ITER))
@@ -56,7 +73,7 @@ class _Answer(NamedTuple):
 
 class _System:
     def __init__(self, A: Columns, l2: np.ndarray) -> None:
-        self.A, self.l2, variance = A, l2, A.variance()
+        self.A, self.l2, variance = A, l2, A.variance
         self.standard_units = ratio(1, np.sqrt(variance + l2))
         self.penalty_units = _penalty_units(np.sqrt(variance), l2, len(A.root))
         self.is_independent: dict[int, bool] = {}

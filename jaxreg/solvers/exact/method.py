@@ -11,10 +11,9 @@ from jaxreg._progress import progress
 from jaxreg.losses import constant_curvature, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.exact import traced
+from jaxreg.solvers.exact import direct, traced
 from jaxreg.solvers.exact.active_set import Fit
-from jaxreg.solvers.exact.direct import is_harmless, solve_tall
-from jaxreg.solvers.exact.iterative import by_lsqr
+from jaxreg.solvers.exact.iterative import by_lsqr, in_few_steps
 from jaxreg.solvers.exact.screening import solve_on_host
 from jaxreg.solvers.exact.spectrum import ridge_path
 from jaxreg.solvers.exact.wide import has_kernel, solve_wide
@@ -88,10 +87,19 @@ def _direct_route(problem: Problem) -> Callable[[Problem, Array], Solution]:
         return solve_wide
     if tracing():
         return traced.direct_fit
-    is_large = not data.has_few_features and data.size * data.n_features > DENSE_WORK
-    if data.is_sparse and is_large and not (data.suits_moments and is_harmless(problem)):
-        return lambda problem, tol: by_lsqr(problem, tol) or solve_tall(problem, tol)
-    return solve_tall
+    return _solve_tall_sparse if data.is_sparse and not data.has_few_features else direct.solve_tall
+
+
+def _solve_tall_sparse(problem: Problem, tol: float) -> Solution:
+    data = problem.data
+    if data.suits_moments:
+        if not data.has_moments and (solution := in_few_steps(problem, tol)):
+            return solution
+        if found := direct.by_cholesky(problem, direct.HARMLESS_CONDITION):
+            return direct.solve_factorised(problem, found, tol)
+    if data.size * data.n_features > DENSE_WORK and (solution := by_lsqr(problem, tol)):
+        return solution
+    return direct.solve_tall(problem, tol)
 
 
 def _solution(fit: Fit, intercept: Array) -> Solution:

@@ -13,16 +13,12 @@ from jaxreg.data.dataset import FEW_SPARSE_FEATURES, Dataset
 from jaxreg.model import Params
 from jaxreg.solvers.exact.direct import column_noise, rounding_loss, solution_of
 from jaxreg.solvers.exact.factor import cholesky, least_norm, pivoted_qr
-from jaxreg.solvers.exact.iterative import by_lsqr, solve_iteratively
+from jaxreg.solvers.exact.iterative import by_lsqr, in_few_steps
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import Design, Solution, Status, judge
 
 ONE_CORRECTION_SUFFICES = 1e9
 """Up to this condition number, of the rows' products with each other."""
-COST_OF_AN_ENTRY, COST_OF_A_STEP = 40, 1e6
-"""Of LSQR, in units of which a factor takes the rows cubed."""
-FEWEST_STEPS = 30
-"""LSQR hardly ever settles sooner."""
 
 
 def has_kernel(data: Dataset) -> bool:
@@ -57,18 +53,7 @@ def _quicker_routes(data: Dataset) -> list[Callable[[Problem, float], Solution |
     """What to try before QR, in order."""
     if not data.is_sparse:
         return [] if tracing() else [_by_cholesky]
-    return [_in_few_steps, _by_cholesky, by_lsqr] if has_kernel(data) else [by_lsqr]
-
-
-def _in_few_steps(problem: Problem, tol: float) -> Solution | None:
-    """LSQR, with half of a factor's time for each try. On sparse data that often suffices."""
-    data = problem.data
-    a_step = data.n_targets * (COST_OF_A_STEP + COST_OF_AN_ENTRY * data.X.nnz)
-    steps = int(data.n_rows**3 / 2 / a_step)
-    if steps < FEWEST_STEPS:
-        return None
-    solution = solve_iteratively(problem, tol, (steps,))
-    return solution if solution.converged.all() else None
+    return [in_few_steps, _by_cholesky, by_lsqr] if has_kernel(data) else [by_lsqr]
 
 
 def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
@@ -89,7 +74,7 @@ def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
         step = factor.solve(error.T).T
         coef, dual = coef + inverse * A.correlate(step), dual + step
         error = targets - A.combine(coef) - is_ridge * dual
-    gap = ratio((error**2).sum(axis=1), B.variance())  # This is the duality gap.
+    gap = ratio((error**2).sum(axis=1), B.variance)  # This is the duality gap.
     if np.any(gap > tol):
         return None
     rank = max(factor.independent.sum() - problem.fit_intercept, 0)

@@ -149,7 +149,7 @@ class FromColumns(WorkingSet):
             if not is_kept[held].all():
                 self.parts[index] = held[is_kept[held]], part.take(is_kept[held])
         part = gather(self.data, self.features[slots], centre=self.problem.fit_intercept)
-        if not np.isfinite(part.variance().sum()):
+        if not np.isfinite(part.variance.sum()):
             self.data.refuse_values()
         self.parts.append((slots, part))
         # A Gram matrix pays while a product with it costs less than one through the columns.
