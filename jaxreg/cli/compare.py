@@ -5,11 +5,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import click
-import numpy as np
 
 import jaxreg
 from jaxreg.cli.data import Chunk, choose_columns, read_data, table_format
-from jaxreg.cli.fit import fitted
+from jaxreg.cli.models import fitted, penalty
 from jaxreg.cli.tables.source import open_table
 
 
@@ -29,7 +28,7 @@ def run(given: SimpleNamespace) -> None:
             for name in given.solvers or ("auto", "bgd", "sgd", "mbgd")
         },
         passes=given.passes,
-        penalty=_penalty(given, alpha, Chunk(X, y, weights)),
+        penalty=penalty(given, alpha, Chunk(X, y, weights)),
         sample_weight=weights,
     )
     if given.as_json:
@@ -51,25 +50,6 @@ def run(given: SimpleNamespace) -> None:
 
 def _solver(name: str, seed: int) -> Any:
     return name if name in ("auto", "bgd") else getattr(jaxreg, name.upper())(seed=seed)
-
-
-def _penalty(given: SimpleNamespace, alpha: float | None, rows: Chunk) -> Any:
-    """The penalty that `jaxreg fit` minimises with for the same options."""
-    if alpha is None:
-        return None
-    X, y, weights = rows
-    if given.model == "ridge":
-        penalty = jaxreg.penalties.l2(alpha / (len(y) if weights is None else weights.sum()))
-    elif given.model == "lasso":
-        penalty = jaxreg.penalties.l1(alpha)
-    else:
-        penalty = jaxreg.penalties.elastic_net(
-            alpha, 0.5 if given.l1_ratio is None else given.l1_ratio
-        )
-    if not given.standardize:
-        return penalty
-    deviations = X - np.average(X, axis=0, weights=weights)
-    return penalty.standardised(np.sqrt(np.average(deviations**2, axis=0, weights=weights)))
 
 
 def _plain(run: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import warnings
 from contextlib import closing, suppress
 from types import SimpleNamespace
 from typing import Any
@@ -14,16 +13,9 @@ import jaxreg
 from jaxreg.cli import report
 from jaxreg.cli.data import Data, choose_columns, read_data, table_format
 from jaxreg.cli.errors import BadInput, FitFailed
+from jaxreg.cli.models import fitted, l1_ratio
 from jaxreg.cli.plain import NotPlain, PlainData
 from jaxreg.cli.tables.source import open_table
-
-RIDGE_ALPHAS = np.logspace(-6, 8, 57)
-ESTIMATORS = {
-    "ols": "LinearRegression",
-    "ridge": "Ridge",
-    "lasso": "Lasso",
-    "elastic-net": "ElasticNet",
-}
 
 
 def run(given: SimpleNamespace) -> None:
@@ -60,63 +52,14 @@ def _fit_and_report(given: SimpleNamespace, data: Data | PlainData) -> None:
         raise FitFailed(" ".join(shortfalls))
 
 
-def fitted(given: SimpleNamespace, data: Data | PlainData) -> tuple[Any, list[str]]:
-    """The estimator that the options ask for, and what it said if it did not converge."""
-    whole = None
-    if isinstance(data, Data) and not (data.is_large and given.solver == "auto"):
-        whole = data.whole()
-    model = _estimator(given, streams=whole is None)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", jaxreg.ConvergenceWarning)
-        try:
-            model.fit_stream(data.chunks()) if whole is None else model.fit(*whole)
-        except jaxreg.DivergenceError as error:
-            raise FitFailed(str(error)) from error
-    shortfalls = []
-    for warning in caught:
-        if warning.category is jaxreg.ConvergenceWarning:
-            shortfalls.append(str(warning.message))
-        else:
-            click.echo(f"Warning: {warning.message}", err=True)
-    return model, shortfalls
-
-
-def _estimator(given: SimpleNamespace, streams: bool) -> Any:
-    shared = (
-        "alpha",
-        "l1_ratio",
-        "cv",
-        "rule",
-        "degree",
-        "standardize",
-        "solver",
-        "tol",
-        "max_iter",
-    )
-    parameters = {
-        name: value for name in shared if (value := getattr(given, name, None)) is not None
-    }
-    name = ESTIMATORS[given.model] + "CV" * (given.model != "ols" and given.alpha is None)
-    if name == "RidgeCV":
-        parameters["alphas"] = RIDGE_ALPHAS
-        if streams:  # Leave-one-out would need the rows twice.
-            parameters.setdefault("cv", 5)
-    return getattr(jaxreg, name)(random_state=given.seed, **parameters)
-
-
 def _result(given: SimpleNamespace, data: Data | PlainData, model: Any) -> dict[str, Any]:
-    from sklearn.preprocessing import PolynomialFeatures  # Late, so that reading starts sooner.
-
-    terms = PolynomialFeatures(given.degree, include_bias=False)
-    names = terms.fit(np.zeros((1, len(data.features)))).get_feature_names_out(data.features)
-    if len(set(names)) < len(names):
-        raise BadInput("a column has the same name as a term of the polynomial. Rename it.")
+    names = data.features if given.degree == 1 else _terms(data.features, given.degree)
     return {
         "model": given.model,
         "target": data.target,
         "alpha": getattr(model, "alpha_", given.alpha),
         "alpha_by_cv": hasattr(model, "alpha_"),
-        "l1_ratio": model.l1_ratio if given.model == "elastic-net" else None,
+        "l1_ratio": l1_ratio(given),
         "degree": given.degree,
         "coef": dict(zip(names, model.coef_.tolist(), strict=True)),
         "intercept": float(model.intercept_),
@@ -125,6 +68,16 @@ def _result(given: SimpleNamespace, data: Data | PlainData, model: Any) -> dict[
         "solver": model.solver_,
         "gap": None if model.gap_ is None else float(model.gap_),
     }
+
+
+def _terms(columns: list[str], degree: int) -> list[str]:
+    from sklearn.preprocessing import PolynomialFeatures
+
+    terms = PolynomialFeatures(degree, include_bias=False).fit(np.zeros((1, len(columns))))
+    names = list(terms.get_feature_names_out(columns))
+    if len(set(names)) < len(names):
+        raise BadInput("a column has the same name as a term of the polynomial. Rename it.")
+    return names
 
 
 def _summary(result: dict[str, Any]) -> str:

@@ -161,7 +161,9 @@ def _band(matrix: Any, rows: slice) -> Any:
     """Rows of a CSR matrix in its own memory. Slicing it would copy them."""
     band = scipy.sparse.csr_array((rows.stop - rows.start, matrix.shape[1]))
     starts = matrix.indptr[rows.start : rows.stop + 1]
-    band.data, band.indices = (each[starts[0] : starts[-1]] for each in (matrix.data, matrix.indices))
+    band.data, band.indices = (
+        each[starts[0] : starts[-1]] for each in (matrix.data, matrix.indices)
+    )
     band.indptr = starts - starts[0]
     return band
 

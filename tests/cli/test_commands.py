@@ -252,3 +252,19 @@ def test_help_imports_nothing_heavy(arguments, text):
     assert text in done.stdout
     assert "click" in imported
     assert not imported & {"jax", "numpy", "sklearn", "duckdb", "matplotlib"}
+
+
+@pytest.mark.parametrize("model", ["ols", "ridge", "lasso", "elastic-net"])
+def test_a_plain_fit_reports_what_the_estimator_would_without_importing_it(fit, model):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(1, 2, (40, 4)), columns=[*"abwy"]).assign(kind=[*"pq"] * 20)
+    options = f"--model {model} --weights w --test-size 0.2" + " --alpha 0.01" * (model != "ols")
+    saved = fit(table.to_csv(index=False), *options.split(), "--save", "model")
+    command = f"-X importtime -m jaxreg fit table.csv --target y --json {options}".split()
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    assert not {line.split("|")[-1].strip() for line in done.stderr.splitlines()} & {
+        "sklearn",
+        "pandas",
+    }
+    flat, wanted = (pd.json_normalize(each).iloc[0] for each in (json.loads(done.stdout), saved))
+    assert dict(flat) == pytest.approx(dict(wanted), abs=1e-12)

@@ -1,8 +1,10 @@
 """How DuckDB is to read a file of separated values: its separator, and where its data starts."""
 
+import csv
 import glob
 import itertools
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +34,8 @@ class Format:
 class Scan(NamedTuple):
     """What follows FROM in a query for the columns c0, c1, …, and the values of its parameters."""
 
-    source: str
+    source: Callable[[Collection[int]], str]
+    """Given the positions of columns that may as well be read as numbers."""
     arguments: dict[str, Any]
     has_empty_rows: bool = True
 
@@ -47,7 +50,8 @@ def inspect(
 ) -> tuple[Layout, list[Row], Scan]:
     """The layout, the first rows of data, and a strict scan of all the data."""
     separator = form.separator or _separator(database, path, form.skip)
-    rows = _first_rows(database, path, separator, form.skip)
+    numbered = _first_rows(path, separator, form.skip)
+    rows = list(numbered.values())
     if not any(map(any, rows)):
         raise BadInput("the file holds no table.")
     layout = find_layout(rows, form.header)
@@ -59,20 +63,19 @@ def inspect(
             "the file is ambiguous: it is one column with decimal commas, or one with row names. "
             "Say which with --separator ';' or --separator ','."
         )
-    # DuckDB leaves blank lines out of its rows, but counts them among those to skip.
-    skip = form.skip + layout.first_row
-    while _first_rows(database, path, separator, skip, count=1) not in (head[:1], []):
-        skip += 1
+    skip = list(numbered)[layout.first_row]
     return layout, [row for row in head if len(row) == width], _scan(path, separator, skip, width)
 
 
-def _scan(path: Path, separator: str, skip: int, width: int, options: str = "") -> Scan:
-    columns = ", ".join(f"c{j}: 'VARCHAR'" for j in range(width))
-    return Scan(
-        f"read_csv($file, delim = $separator, skip = $skip, columns = {{{columns}}}, {_DIALECT}, "
-        f"auto_detect = false, hive_partitioning = false{options})",
-        {"file": literal(path), "separator": separator, "skip": skip},
-    )
+def _scan(path: Path, separator: str, skip: int, width: int) -> Scan:
+    def source(numbers: Collection[int]) -> str:
+        types = (f"c{j}: '{'DOUBLE' if j in numbers else 'VARCHAR'}'" for j in range(width))
+        return (
+            f"read_csv($file, delim = $separator, skip = $skip, columns = {{{', '.join(types)}}}, "
+            f"{_DIALECT}, auto_detect = false, hive_partitioning = false)"
+        )
+
+    return Scan(source, {"file": literal(path), "separator": separator, "skip": skip})
 
 
 def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> str:
@@ -94,7 +97,7 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
             b";" in line or b"\t" in line for line in itertools.islice(file, skip + HEAD_ROWS)
         ):
             return ","
-    rows = [row for row in _first_rows(database, path, ",", skip) if any(row)]
+    rows = [row for row in _first_rows(path, ",", skip).values() if any(row)]
     lines = [",".join(row) for row in rows[len(rows) // 2 :]]
     if not any(map(_LOOSE_COMMA.search, lines)):
         for other in ";\t":
@@ -103,21 +106,12 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
     return ","
 
 
-def _first_rows(
-    database: duckdb.DuckDBPyConnection,
-    path: Path,
-    separator: str,
-    skip: int,
-    count: int = HEAD_ROWS,
-) -> list[Row]:
-    """Rows with as many cells as each has. Only padding is NULL, since no cell is chr(1)."""
-    with path.open("rb") as file:
-        lines = itertools.islice(file, skip + 2 * HEAD_ROWS)
-        room = max((line.count(separator.encode()) for line in lines), default=0) + 8
-    ragged = ", null_padding = true, nullstr = chr(1), parallel = false"
-    scan = _scan(path, separator, skip, room, ragged)
-    rows = database.sql(f"FROM {scan.source} LIMIT {count}", params=scan.arguments).fetchall()
-    return [[tidy(cell) for cell in row if cell is not None] for row in rows]
+def _first_rows(path: Path, separator: str, skip: int) -> dict[int, Row]:
+    """Rows with as many cells as each has, by their number. Blank lines count, but are no rows."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        records = itertools.islice(enumerate(csv.reader(file, delimiter=separator)), skip, None)
+        rows = ((number, list(map(tidy, cells))) for number, cells in records if cells)
+        return dict(itertools.islice(rows, HEAD_ROWS))
 
 
 def _may_be_one_column(rows: list[Row], layout: Layout) -> bool:

@@ -131,7 +131,7 @@ def _store(
     """
     tallies = {j: Tally(table.layout.names[j]) for j, mark in marks.items() if mark is None}
     types = [pa.string() if mark is None else pa.float64() for mark in marks.values()]
-    schema = pa.schema(zip([*(f"v{j}" for j in marks), "empty"], [*types, pa.bool_()], strict=True))
+    schema = pa.schema(zip([*(f"v{j}" for j in marks), "empty"], [*types, pa.int8()], strict=True))
     surprises, start = set(), 0
     with (
         pa.OSFile(file, "wb") as sink,
@@ -148,7 +148,7 @@ def _store(
                         tallies[position].add(cell, start + int(first) + 1, int(count))
                 elif cells.null_count:
                     return None
-                elif np.isinf(cells.to_numpy()).any():
+                elif np.isinf(_array(cells)).any():
                     surprises.add(position)
             start += len(block)
     marks.update(dict.fromkeys(surprises))
@@ -159,7 +159,7 @@ def _counted(columns: list[Column], marks: list[str], file: str) -> Rows:
     missing: Counter[str] = Counter()
     n_rows = n_filled = n_complete = n_stored = 0
     for start, block in _stored(file):
-        filled = ~block["empty"].to_numpy(zero_copy_only=False)
+        filled = _array(block["empty"]) == 0
         complete = filled.copy()
         for cells, column, mark in zip(block.columns, columns, marks, strict=False):
             absent = np.isnan(_values(cells, column, mark, start)) & filled
@@ -186,7 +186,7 @@ def _stored(file: str) -> Iterator[tuple[int, pa.RecordBatch]]:
 def _values(cells: pa.Array, column: Column, mark: str, start: int) -> np.ndarray:
     """Numbers, or the positions of categories. A missing cell is NaN."""
     if pa.types.is_floating(cells.type):
-        return cells.to_numpy()
+        return _array(cells)
     distinct, codes = _distinct(cells)
     if column.categories is None:
         return np.array([number(cell, mark) for cell in distinct], float)[codes]
@@ -202,5 +202,10 @@ def _values(cells: pa.Array, column: Column, mark: str, start: int) -> np.ndarra
 
 def _distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:
     """The different cells in the order of their first rows, and which of them each row has."""
-    encoded = cells.fill_null("").dictionary_encode()
-    return [tidy(cell) for cell in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+    encoded = cells.dictionary_encode(null_encoding="encode")
+    return [tidy(cell) for cell in encoded.dictionary.to_pylist()], _array(encoded.indices)
+
+
+def _array(numbers: pa.Array) -> np.ndarray:
+    """Arrow's own `to_numpy` imports pandas, which takes longer than reading a small table."""
+    return np.from_dlpack(numbers)

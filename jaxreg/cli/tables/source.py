@@ -1,5 +1,6 @@
 """A table file, opened with DuckDB. Nothing from the file or its name enters a query's text."""
 
+import csv
 import functools
 import gzip
 import re
@@ -68,7 +69,8 @@ class Table:
     def find(self, position: int, pattern: str) -> str | None:
         """A cell of this column that matches as a whole."""
         cell = f"trim(c{position}::VARCHAR)"
-        query = f"SELECT {cell} FROM {self._scan.source} WHERE regexp_full_match({cell}, $pattern)"
+        source = self._scan.source(())
+        query = f"SELECT {cell} FROM {source} WHERE regexp_full_match({cell}, $pattern)"
         with _in_plain_words():
             arguments = self._scan.arguments | {"pattern": pattern}
             found = self._database.sql(f"{query} LIMIT 1", params=arguments).fetchall()
@@ -84,10 +86,12 @@ class Table:
         such a cell is null or an error, and no row is called empty: bare casts are twice as fast.
         """
         columns = [f"{_column(f'c{j}', mark, careful)} AS v{j}" for j, mark in marks.items()]
+        is_empty = "false"
         if careful and self._scan.has_empty_rows:
             cells = ", ".join(f"c{j}" for j in range(len(self.layout.names)))
-            columns.append(f"coalesce({cells}) IS NULL AS empty")
-        query = f"SELECT {', '.join(columns)} FROM {self._scan.source}"
+            is_empty = f"coalesce({cells}) IS NULL"
+        source = self._scan.source(() if careful else {j for j in marks if marks[j] == "."})
+        query = f"SELECT {', '.join(columns)}, ({is_empty})::TINYINT AS empty FROM {source}"
         size = max(256, BLOCK_CELLS // len(marks))
         with _in_plain_words(), _bar("reading", " rows") as bar:
             relation = self._database.sql(query, params=self._scan.arguments)
@@ -95,8 +99,6 @@ class Table:
                 if (percent := self._database.query_progress()) > 0:
                     bar.total = round((bar.n + len(block)) * 100 / percent)
                 bar.update(len(block))
-                if len(columns) == len(marks):
-                    block = block.append_column("empty", pa.repeat(False, len(block)))
                 yield block
 
 
@@ -153,9 +155,11 @@ def _as_utf8(path: Path, zipped: bool, encoding: str | None, scratch: Path) -> P
     with (
         opener(path, "rt", encoding=encoding or "utf-8") as text,
         open(scratch / "text", "w", encoding="utf-8", newline="\n") as copy,
-        _bar("unpacking", " lines", text) as lines,
+        _bar("unpacking", " lines") as bar,
     ):
-        copy.writelines("\n" if line.isspace() else line for line in lines)
+        while lines := text.readlines(1 << 16):
+            copy.write("".join(["\n" if line.isspace() else line for line in lines]))
+            bar.update(len(lines))
     return scratch / "text"
 
 
@@ -163,7 +167,7 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> tuple[Layout, l
     names = [tidy(name) for name in pq.read_schema(path).names]
     aliases = ", ".join(f"c{j}" for j in range(len(names)))
     source = f"read_parquet($file, hive_partitioning = false) AS t({aliases})"
-    scan = Scan(source, {"file": literal(path)}, has_empty_rows=False)
+    scan = Scan(lambda _: source, {"file": literal(path)}, has_empty_rows=False)
     query = f"SELECT columns(*)::VARCHAR FROM {source} LIMIT {HEAD_ROWS}"
     head = database.sql(query, params=scan.arguments).fetchall()
     row_names = {j for j, name in enumerate(names) if name.startswith("__index_level_")}
@@ -193,8 +197,8 @@ def _column(cell: str, mark: str | None, careful: bool) -> str:
     return f"coalesce(try_cast({plain} AS DOUBLE), if({missing}, 'nan', 'inf')::DOUBLE)"
 
 
-def _bar(task: str, unit: str, items: Any = None) -> Any:
-    return tqdm(items, task, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
+def _bar(task: str, unit: str) -> Any:
+    return tqdm(desc=task, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
 
 
 @contextmanager
@@ -206,7 +210,7 @@ def _in_plain_words() -> Iterator[None]:
             f"the file's text cannot be decoded ({error}). Name its encoding, "
             "as with --encoding cp1252 or --encoding utf-16."
         ) from error
-    except (duckdb.Error, pa.ArrowException, EOFError, OSError, zlib.error) as error:
+    except (csv.Error, duckdb.Error, pa.ArrowException, EOFError, OSError, zlib.error) as error:
         # The rest of DuckDB's message is about options of its own.
         cause = re.split(r"\n+\s*(?:Possible|The search space|file =|LINE \d)", str(error))[0]
         lines = cause.removeprefix("Invalid Input Error: ").strip().splitlines()
