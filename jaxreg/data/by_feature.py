@@ -14,6 +14,8 @@ from jaxreg.data.threads import dot, map_reduce
 
 NOT_WORTH_SPARSE = 2**19
 """In numbers. A few columns of a smaller X are quicker to work with dense."""
+AT_ONCE = 2**19
+"""In numbers. A larger copy is made in blocks, by all cores."""
 
 
 def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Columns:
@@ -23,11 +25,12 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
         X = data.X if features is None else data.X[:, features]
         return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
     part = data if features is None else data.with_features(features)
-    if data.is_sparse or (part.size <= SMALLEST_BLOCK and data.expansion.degree == 1):
+    if data.is_sparse or (part.size <= AT_ONCE and data.expansion.degree == 1):
         with np.errstate(all="ignore"):
             matrix = part.block().X
             shift = shift_of(matrix[data.typical_rows]) if centre else None
-            matrix = matrix - (0 if shift is None else shift)
+            is_a_copy = matrix.flags.owndata and matrix is not data.X
+            matrix = np.subtract(matrix, 0 if shift is None else shift, matrix if is_a_copy else None)
             matrix *= root[:, None]
             return Columns.of_shifted(matrix, root, shift)
     check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
@@ -60,12 +63,30 @@ def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:
             vectors = np.array([np.bincount(rows, vector, size) for vector in vectors])
         if data.is_sparse or data.is_flat:
             totals = vectors @ data.X
+        elif data.expansion.degree == 1 and _is_by_columns(data.X):
+            totals = _products_by_columns(data.X, vectors)
         else:
             whole = replace(data, Y=vectors.T, weights=None, rows=None)
             totals = whole.map_blocks(Kernel(_products), np.add, "reading rows")
         if not np.isfinite(totals.sum()):
             data.refuse_values()
     return np.asarray(totals)
+
+
+def _is_by_columns(X: Array) -> bool:
+    return isinstance(X, np.ndarray) and X.strides[0] < X.strides[1] and len(X) <= SMALLEST_BLOCK
+
+
+def _products_by_columns(X: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Short pieces of columns are slow to convert, so these blocks hold whole ones."""
+    step = SMALLEST_BLOCK // len(X)
+
+    @np.errstate(all="ignore")
+    def of_block(start: int) -> list[np.ndarray]:
+        return [dot(vectors, X[:, start : start + step].astype(float))]
+
+    starts = range(0, X.shape[1], step)
+    return np.hstack(map_reduce(of_block, list.__add__, starts, "reading features", 64))
 
 
 def _products(block: Block) -> Array:

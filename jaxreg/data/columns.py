@@ -110,18 +110,16 @@ class Columns:
 
     def kernel(self, scales: np.ndarray) -> np.ndarray:
         """A·diag(scales²)·Aᵀ: the rows' products with each other."""
-        offset = self.offset * scales
         if np.ptp(scales) == 0:
-            products = self._row_products * scales[0] ** 2
-        else:
-            scaled = self.matrix * scales
-            products = _dense(scaled @ scaled.T)
-        with_offset = self.matrix @ (offset * scales) - (offset @ offset / 2) * self.root
-        return products - np.outer(with_offset, self.root) - np.outer(self.root, with_offset)
+            return self._plain_kernel * scales[0] ** 2
+        return Columns(self.matrix * scales, self.root, self.offset * scales, self.mean)._plain_kernel
 
     @functools.cached_property
-    def _row_products(self) -> np.ndarray:
-        return _dense(self.matrix @ self.transposed)
+    def _plain_kernel(self) -> np.ndarray:
+        offset, products = self.offset, _dense(self.matrix @ self.transposed)
+        pair = np.array([self.matrix @ offset - (offset @ offset / 2) * self.root, self.root])
+        products -= pair.T @ pair[::-1].copy()
+        return products
 
     @functools.cached_property
     def _bands(self) -> list[tuple[slice, Any, Any]]:
@@ -143,8 +141,11 @@ class Columns:
 
 def spaced_by_weight(weights: np.ndarray) -> np.ndarray:
     """A few rows of positive weight, if there are any."""
-    totals = weights.cumsum()
-    return totals.searchsorted(_MARKS * totals[-1])
+    stride = max(1, len(weights) // 2048)
+    totals = weights[::stride].cumsum()
+    if stride > 1 and not 0.5 < stride * totals[-1] / (weights.sum() or 1) < 2:
+        stride, totals = 1, weights.cumsum()  # The weight lies in a few rows.
+    return stride * totals.searchsorted(_MARKS * totals[-1])
 
 
 def shift_of(sample: Array) -> Array:

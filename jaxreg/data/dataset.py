@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
@@ -32,6 +32,8 @@ Result = TypeVar("Result")
 # A thread holds a few copies of its block, and all of them together stay under a quarter of X.
 BLOCKS_A_THREAD = 16
 FEW_FEATURES, FEW_SPARSE_FEATURES = 256, 2048
+NEVER_THREADED = 2**17
+"""BLAS keeps a product of fewer operations on one core by itself."""
 WORTH_SENDING = 2**22
 """Fewer numbers than this take the host less time than a first compilation takes a device."""
 
@@ -145,6 +147,8 @@ class Dataset:
     def blas_threads(self) -> AbstractContextManager[Any]:
         """BLAS as a fit wants it. Passes over tall data bring threads of their own."""
         side = min(self.n_rows, self.n_features)
+        if self.size * side < NEVER_THREADED:
+            return nullcontext()
         return blas_for(side**2 if self.is_tall or self.is_sparse else self.size)
 
     def moments(self) -> Moments:
@@ -187,8 +191,10 @@ class Dataset:
 
     def sample(self) -> Block:
         """The typical rows."""
-        if self.rows is None and self.is_flat and self.features is None:
-            return Block(self.X[self.typical_rows], self.Y[self.typical_rows], None)
+        is_plain = isinstance(self.X, np.ndarray) and self.expansion.degree == 1
+        if is_plain and self.features is None and isinstance(self.rows, range | None):
+            index, chosen = self.index(), self.typical_rows
+            return Block(np.asarray(self.X[index][chosen], float), self.Y[index][chosen], None)
         rows = range(self.n_rows) if self.rows is None else self.rows
         if isinstance(chosen := self.typical_rows, slice):
             return self.subset(np.asarray(rows[chosen])).block()

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
+from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.qr import qr_with_pivots
 
 
@@ -41,10 +42,12 @@ def cholesky(matrix: np.ndarray, worst_condition: float) -> Factor | None:
     """The factor, or `None` if the matrix is singular or past `worst_condition` in any units."""
     scale = np.sqrt(np.maximum(matrix.diagonal(), 0))
     unit = ratio(1, scale)
-    scaled = matrix * unit * unit[:, None]
-    np.fill_diagonal(scaled, 1)
-    norm = np.abs(scaled).sum(axis=0).max()
-    upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
+    scaled = matrix * unit
+    scaled *= unit[:, None]
+    scaled.flat[:: len(scaled) + 1] = 1
+    norm = lapack.dlange("1", scaled.T)
+    with blas_for(scaled.size // 4):
+        upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
     if failed or (inverse_condition := lapack.dpocon(upper, norm)[0]) < 1 / worst_condition:
         return None
     order = np.arange(len(scale))
@@ -88,5 +91,6 @@ def least_norm(E: Array, target: Array, independent: Array) -> Array:
 
 def solve_upper(upper: Array, target: Array, *, transposed: bool = False) -> Array:
     if isinstance(upper, np.ndarray):
-        return lapack.dtrtrs(upper, target, trans=transposed)[0]
+        with blas_for(target.size):
+            return lapack.dtrtrs(upper, target, trans=transposed)[0]
     return jax.scipy.linalg.solve_triangular(upper, target, trans=int(transposed))

@@ -9,7 +9,7 @@ from jaxreg._arrays import Array, ratio
 from jaxreg.data.columns import Columns
 from jaxreg.solvers.quadratic import rounding_of
 
-PANEL = 96
+PANEL, MOST_STEPS = 96, 200
 NEARLY_DEPENDENT = 1e-9
 
 
@@ -59,20 +59,19 @@ class Factored:
 
         W = self.buffer[: len(self.base), : len(self.base)]
         held = W[~free[self.base]]
-        overlaps = held @ held.T
+        held_back = np.linalg.inv(held @ held.T) @ held if len(held) else held
 
-        def inverse(vector: Array) -> Array:
-            rotated = np.where(free, vector, 0)[self.base] @ W
-            if len(held):
-                rotated -= np.linalg.solve(overlaps, held @ rotated) @ held
-            result = np.zeros_like(vector)
-            result[self.base] = W @ rotated
-            return free * result
+        def rotate(vector: Array) -> Array:
+            rotated = vector @ W
+            return rotated - held.dot(rotated).dot(held_back)
 
-        if np.array_equal(self.ridge, ridge[self.base]):
-            return inverse(target)
-        # Along an elastic-net path the ridge shrinks, and the old factor still points the way.
-        return conjugate_gradients(self.times, free, ridge, target, inverse, 1e-9)[0]
+        rotated = rotate((free * target)[self.base])
+        if (change := free[self.base] * (ridge[self.base] - self.ridge)).any():
+            # Along an elastic-net path the ridge shrinks. Rotated, that is nearly the identity.
+            rotated = _conjugate_gradients(lambda v: v + rotate(change * (W @ v)), rotated, 1e-9)
+        result = np.zeros_like(target)
+        result[self.base] = W @ rotated
+        return free * result
 
     def _append(self, new: np.ndarray, ridge: np.ndarray) -> None:
         size, end = len(self.base), len(self.base) + len(new)
@@ -109,34 +108,19 @@ class Implicit:
         return 16
 
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
-        scale = free * ratio(1, self.variance + ridge)
+        unit = free * ratio(1, np.sqrt(self.variance + ridge))
         ridge = ridge + 1e-10 * self.variance  # Dependent columns would leave no solution.
-        return conjugate_gradients(self.times, free, ridge, target, scale.__mul__, 1e-6)[0]
+
+        def times(scaled: Array) -> Array:
+            return unit * (self.times(vector := unit * scaled) + ridge * vector)
+
+        return unit * _conjugate_gradients(times, unit * target, 1e-6)
 
 
-def conjugate_gradients(
-    times: Callable[[Array], Array],
-    free: Array,
-    ridge: Array,
-    target: Array,
-    inverse: Callable[[Array], Array],
-    rtol: float,
-    most_steps: int = 200,
-) -> tuple[Array, int]:
-    """Solve (H + diag(ridge))·x = target on the `free` coordinates, given a rough `inverse`."""
-    shape, steps = (len(target),) * 2, []
-    system = LinearOperator(shape, lambda x: free * (times(x) + ridge * x), dtype=float)
-    guide = LinearOperator(shape, inverse, dtype=float)
-    with np.errstate(all="ignore"):
-        found, _ = cg(
-            system,
-            free * target,
-            rtol=rtol,
-            maxiter=most_steps,
-            M=guide,
-            callback=lambda _: steps.append(0),
-        )
-    return found, len(steps)
+@np.errstate(all="ignore")
+def _conjugate_gradients(times: Callable[[Array], Array], target: Array, rtol: float) -> Array:
+    system = LinearOperator((len(target),) * 2, times, dtype=float)
+    return cg(system, target, rtol=rtol, maxiter=MOST_STEPS)[0]
 
 
 def _with_room(matrix: np.ndarray, size: int) -> np.ndarray:
