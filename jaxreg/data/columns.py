@@ -112,7 +112,9 @@ class Columns:
         """A·diag(scales²)·Aᵀ: the rows' products with each other."""
         if np.ptp(scales) == 0:
             return self._plain_kernel * scales[0] ** 2
-        return Columns(self.matrix * scales, self.root, self.offset * scales, self.mean)._plain_kernel
+        return Columns(
+            self.matrix * scales, self.root, self.offset * scales, self.mean
+        )._plain_kernel
 
     @functools.cached_property
     def _plain_kernel(self) -> np.ndarray:

@@ -39,11 +39,21 @@ def consecutive_folds(data: Dataset, count: int) -> Iterator[Fold]:
     splits = ((AllBut(test, data.n_rows), test) for test in tests)
     if not data.suits_moments or count > _most_cells(data):
         return split_folds(data, splits)
-    cells, in_test = _cell_moments(data, tests), np.eye(count, dtype=int)
+    cells = _cell_moments(data, tests)
     return (
-        _fold(data, split, cells, (1 - counts, counts))
-        for split, counts in zip(splits, in_test, strict=True)
+        _weighty(Fold(data.subset(train, others), data.subset(test, cell)))
+        for (train, test), others, cell in zip(splits, _all_but_each(cells), cells, strict=True)
     )
+
+
+def _all_but_each(cells: list[Moments], outside: tuple[Moments, ...] = ()) -> Iterator[Moments]:
+    """For each cell, all others merged. By halves, the folds share most of the merging."""
+    if len(cells) == 1:
+        yield from outside
+        return
+    halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]
+    for inside, other in (halves, halves[::-1]):
+        yield from _all_but_each(inside, (functools.reduce(Moments.merge, [*outside, *other]),))
 
 
 def split_folds(data: Dataset, splits: Iterable[tuple[Any, Any]]) -> Iterator[Fold]:

@@ -146,6 +146,8 @@ def _correlation(problem: Problem, coef: Array) -> Array:
 def solve_in_any_order(solver: Solver, problem: Problem, alphas: Array) -> Solution:
     """Warm starts work from the largest alpha down, whatever order the result is wanted in."""
     xp = namespace()
+    if xp is np and (alphas[1:] <= alphas[:-1]).all():
+        return solver.solve_path(problem, alphas)
     order = xp.argsort(-alphas)
     return jax.tree.map(
         lambda field: field[xp.argsort(order)], solver.solve_path(problem, alphas[order])

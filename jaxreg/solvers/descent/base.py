@@ -138,17 +138,17 @@ class Descent(Solver):
         plan = self._plan(problem, baseline, centre, evaluate, self.rows_a_step(n_rows))
         plan = setup.in_precision(plan, data.Y.dtype)
         state = passes.begin(task, plan, start)
-        if not tracing() and int(state.status) == Status.DIVERGED:
-            data.check_values()  # Any NaN or infinity in X reaches the first gradient.
-            raise ValueError(
-                "the loss and the penalty must have finite values and gradients where the descent "
-                "starts: check your own functions there, rescale the data, or pass another init"
-            )
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
         state, history = run(advance, state, self.max_iter, work, self.tol is not None)
         ending = state.answer, state.status, state.n_iter, state.gap
         answer, status, n_iter, gap = ending if tracing() else jax.tree.map(np.asarray, ending)
+        if not tracing() and status == Status.DIVERGED and n_iter == 0:
+            data.check_values()  # Any NaN or infinity in X reaches the first gradient.
+            raise ValueError(
+                "the loss and the penalty must have finite values and gradients where the descent "
+                "starts: check your own functions there, rescale the data, or pass another init"
+            )
         recorded = history.params and setup.uncentred(history.params, centre)
         params, name = setup.uncentred(answer, centre), type(self).__name__.lower()
         history = History(history.objective, recorded)

@@ -54,7 +54,7 @@ class Task:
 
     def evaluate(self, params: Params) -> Point:
         """The objective and the gradient over all rows, from one read of them."""
-        return _point(self, params, [_sums(self, params)])
+        return _evaluate(self, params)
 
     def evaluate_in_threads(self, params: Params) -> Point:
         """The same from the host. XLA runs a loop on one core, which reads at half the speed."""
@@ -140,6 +140,11 @@ def _sums(task: Task, params: Params, part: Array | None = None, n_parts: int = 
 def _point(task: Task, params: Params, parts: list[_Sums]) -> Point:
     value, true_gradient, chosen = jax.tree.map(lambda *terms: sum(terms), *parts)
     return Point(params, value + task.penalty(params.coef), chosen or true_gradient, true_gradient)
+
+
+@jax.jit
+def _evaluate(task: Task, params: Params) -> Point:
+    return _point(task, params, [_sums(task, params)])
 
 
 def own_gradient(function: Any, params: Params, batch: Batch) -> Params:

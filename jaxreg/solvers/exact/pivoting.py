@@ -15,7 +15,11 @@ from jaxreg.solvers.solution import Status
 
 MOST_FREE = 200
 """Past this many, the kernel's updates of one factor cost less than a new factor for each guess."""
-MOST_GUESSES, LONGEST_RUN = 60, 12
+MOST_GUESSES = 60
+CHEAP_RUN = 300
+"""Trying a guess on this many alphas times features costs little more than on one."""
+CHEAP_FACTORS = 24
+"""Up to this many features, a factor for each alpha of a run is worth making in advance."""
 ENTRY = 1 + 1e-12
 """At exactly the alpha where a feature would enter, rounding must not let it."""
 
@@ -43,16 +47,17 @@ def solve_few(
     if len(alphas) == 1 and np.count_nonzero(coef) and (gaps := gaps_at(coef[None]))[0] <= tol:
         return Fit(coef[None], gaps, 0 * rounds, statuses)
 
-    by_kernel, done = [], 0
+    by_kernel, done, length = [], 0, 12
     while done < len(alphas):
-        if (found := guess.run(alphas[done : done + LONGEST_RUN])) is None:
+        length = max(length, CHEAP_RUN // len(start))
+        if (found := guess.run(alphas[done : done + length])) is None:
             # A support that is too large only grows along a path.
             rest = slice(done, None if guess.is_too_large else done + 1)
             fit = solve_path(quadratic, terms, alphas[rest], guess.best, tol, max_iter)
             by_kernel.append((rest, fit))
             guess.start_from((found := fit.coef)[-1])
         coefs[done : done + len(found)] = found
-        done += len(found)
+        done, length = done + len(found), (length + 3 * len(found)) // 2
     is_open = ~((gaps := gaps_at(coefs)) <= tol)
     for rest, _ in by_kernel:
         is_open[rest] = False
@@ -90,8 +95,8 @@ class _Guess:
 
     def run(self, alphas: np.ndarray) -> np.ndarray | None:
         """The optima at the first few alphas, or `None` if the guesses do not settle."""
-        if self.has_l2 and np.count_nonzero(self.free) > 2 * LONGEST_RUN:
-            alphas = alphas[:1]  # Each alpha needs its own factor.
+        if self.has_l2 and np.count_nonzero(self.free) > CHEAP_FACTORS:
+            alphas = alphas[:1]
         scales = _scales(alphas)
         l1, l2 = scales * self.terms.l1, scales * self.terms.l2 if self.has_l2 else None
         caution, record = 1, -np.inf
