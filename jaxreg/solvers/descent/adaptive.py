@@ -70,6 +70,9 @@ class SpectralRate(Rule):
 class _Annealed(NamedTuple):
     rate: Array
     ceiling: Array
+    recent: Array
+    """The mean objective over about the last tenth of the passes."""
+    n_passes: Array
 
 
 @jax.tree_util.register_dataclass
@@ -77,7 +80,8 @@ class _Annealed(NamedTuple):
 class AnnealedRate(Rule):
     """The "auto" of the stochastic descents.
 
-    A pass that raises the objective shows that noise has taken over, and cuts the rate.
+    An objective above the recent ones shows that noise has taken over, and cuts the rate. Against
+    the last pass alone, noise would hide the slow progress that correlated columns allow.
     """
 
     adaptive = True
@@ -98,7 +102,8 @@ class AnnealedRate(Rule):
         of_one_row = len(root) + 1
         stable = 1 / (jnp.maximum(of_all, 1) + 2 * of_one_row / self.batch_size)
         # On many rows a far smaller rate still crosses the distance in a pass, with less noise.
-        return _Annealed(jnp.minimum(stable, 20 * self.batch_size / rows.count), point.objective)
+        rate = jnp.minimum(stable, 20 * self.batch_size / rows.count)
+        return _Annealed(rate, point.objective, point.objective, 0 * point.objective)
 
     def step(
         self, task: Task, params: Params, memory: _Annealed, gradient: Params, batch: Batch | None
@@ -113,8 +118,10 @@ class AnnealedRate(Rule):
         self, task: Task, before: Point, after: Point, memory: _Annealed
     ) -> tuple[Point, PyTree]:
         is_tame = no_worse(after.objective, memory.ceiling)
-        change = jnp.where(is_tame, jnp.where(after.objective > before.objective, 0.7, 1.05), 0.3)
-        return select(is_tame, after, before), memory._replace(rate=memory.rate * change)
+        change = jnp.where(is_tame, jnp.where(after.objective > memory.recent, 0.7, 1.05), 0.3)
+        point, n_passes = select(is_tame, after, before), memory.n_passes + 1
+        recent = memory.recent + jnp.minimum(10 / n_passes, 1) * (point.objective - memory.recent)
+        return point, _Annealed(memory.rate * change, memory.ceiling, recent, n_passes)
 
     def settles(self, task: Task) -> bool:
         has_l1 = task.proximal and task.penalty.l1 is not None
