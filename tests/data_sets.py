@@ -31,6 +31,7 @@ def load(reference, name):
         "boston": ("BostonHousing.csv", ",", "medv"),
         "california": ("housing.csv", ",", "median_house_value"),
         "gasoline": ("gasoline.csv", ",", "octane"),
+        "hitters": ("Hitters.csv", ",", "Salary"),
         "wine": ("winequality-red.csv", ";", "quality"),
     }[name]
     table = pd.read_csv(reference / file, sep=separator).dropna().select_dtypes("number")

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.cli.errors import BadInput
 from jaxreg.cli.scores import Scores, on_rows
-from jaxreg.cli.tables.cells import TOTAL, tidy
+from jaxreg.cli.tables.cells import SUMMARY, marks_totals, tidy
 from jaxreg.cli.tables.delimited import Format
 from jaxreg.cli.tables.rows import Column, Rows, read_rows
 from jaxreg.cli.tables.source import Table
@@ -118,10 +118,12 @@ def choose_columns(table: Table, given: SimpleNamespace) -> Choice:
     categorical = column_names(table, given.categories)
     features = _features(table, given, roles, categorical)
     # A row of totals has its label in the first column, which the fit may not read at all.
-    if table.layout.names[0] not in [*features, *roles] and (label := table.find(0, TOTAL.pattern)):
-        raise BadInput(
-            f"column 1 holds {label!r}, which may mark a row of totals. Delete that row."
-        )
+    if table.layout.names[0] not in [*features, *roles]:
+        for label, count in table.count(0, SUMMARY.pattern).items():
+            if marks_totals(label, is_alone=count == 1):
+                raise BadInput(
+                    f"column 1 holds {label!r}, which may mark a row of totals. Delete that row."
+                )
     return Choice(features, roles, categorical)
 
 

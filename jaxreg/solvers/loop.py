@@ -18,7 +18,7 @@ from jaxreg.solvers.solution import RUNNING
 
 WORK_A_CALL = 2**23
 """Numbers read in one compiled call: enough to hide its overhead, few enough to interrupt."""
-LONGEST_SCAN, SHORT_SCAN, TRACED_SCAN = 512, 16, 8
+LONGEST_SCAN, TRACED_SCAN = 512, 8
 
 
 @jax.custom_batching.custom_vmap
@@ -64,8 +64,6 @@ def run(
     if tracing():
         return _run_traced(advance, state, max_iter) if stops_early else advance(state, max_iter)
     length = min(max(WORK_A_CALL // work, 1), LONGEST_SCAN)
-    if max_iter <= 2 * SHORT_SCAN:  # Even the steps that do nothing would show.
-        length = min(length, SHORT_SCAN)
     pieces: list[PyTree] = []
     with progress("passes", None if stops_early else max_iter) as count:
         while not pieces or int(state.status) == RUNNING:

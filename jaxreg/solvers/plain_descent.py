@@ -9,11 +9,23 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxreg._arrays import Array, PyTree, as_floats, follows_inputs, namespace, select, tracing
+from jaxreg._arrays import (
+    Array,
+    PyTree,
+    as_floats,
+    epsilon,
+    follows_inputs,
+    namespace,
+    select,
+    tracing,
+)
 from jaxreg._checks import check_count, check_finite, check_range, real_array
 from jaxreg.solvers.loop import run, scan_while_running
 from jaxreg.solvers.pinned import pin
 from jaxreg.solvers.solution import RUNNING, Status
+
+BOUNCE = 1000
+"""A step whose slope promised this many times `tol` has not come to rest."""
 
 
 class Minimum(NamedTuple):
@@ -50,6 +62,7 @@ def minimize(
 
     x0 is a number, an array or a pytree of them. `learning_rate` is a number or an Optax
     schedule, and `grad` replaces `jax.grad(f)`. A step to where f is not finite is not taken.
+    One that only bounces across a valley, to the same height, ends as `Status.STALLED`.
 
     >>> found = minimize(lambda x: (x - 0.1) ** 2 / 2, 4.0, learning_rate=0.5, tol=1e-10)
     >>> found.n_iter, found.trajectory[:3]
@@ -117,12 +130,16 @@ def _step(
             raise ValueError(f"grad must return shape {value.shape}, got {jnp.shape(slope)}")
         return (value - rate * slope).astype(value.dtype)
 
-    x = jax.tree.map(descend, state.x, grad(state.x))
+    x = jax.tree.map(descend, state.x, slopes := grad(state.x))
     fun = jnp.asarray(f(x), state.fun.dtype)
     limit = Status.COMPLETED if tol is None else Status.MAX_ITER
     status = jnp.where(state.n_iter + 1 >= max_iter, int(limit), RUNNING)
     if tol is not None:
-        status = jnp.where(jnp.abs(fun - state.fun) <= tol, int(Status.CONVERGED), status)
+        # A step across a valley to the same height changes f little, but not for lack of slope.
+        drops = jax.tree.map(lambda slope, a, b: jnp.sum(slope * (a - b)), slopes, state.x, x)
+        bounced = sum(jax.tree.leaves(drops)) > BOUNCE * (tol + epsilon(fun) * (1 + abs(fun)))
+        stop = jnp.where(bounced, int(Status.STALLED), int(Status.CONVERGED))
+        status = jnp.where(jnp.abs(fun - state.fun) <= tol, stop, status)
     moved = _State(x, fun, state.n_iter + 1, status)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(moved)]).all()
     return select(finite, moved, state._replace(status=int(Status.DIVERGED)))

@@ -56,9 +56,10 @@ class Problem:
     def columns(self) -> tuple[Columns, Columns]:
         """A copy of all features, and the targets."""
         if self.fit_intercept not in self.data.copies:
+            data = self.data.flattened()
             with np.errstate(all="ignore"):
-                A = gather(self.data, None, centre=self.fit_intercept)
-                B = self.data.target_columns(centre=self.fit_intercept)
+                A = gather(data, None, centre=self.fit_intercept)
+                B = data.target_columns(centre=self.fit_intercept)
                 if not np.isfinite(A.variance.sum() + B.variance.sum()):
                     self.data.refuse_values()
             self.data.copies[self.fit_intercept] = A, B

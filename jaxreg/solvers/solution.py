@@ -24,7 +24,7 @@ class Status(enum.IntEnum):
     MAX_ITER = 2
     """`max_iter` was reached with the gap above `tol`."""
     STALLED = 3
-    """Rounding keeps the gap above `tol`."""
+    """No further step helps, as when rounding keeps the gap above `tol`."""
     DIVERGED = 4
     """The objective blew up. The parameters are the last finite ones."""
     INVALID = 5

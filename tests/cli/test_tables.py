@@ -127,6 +127,13 @@ def test_a_first_row_with_many_holes_is_no_title(fit, options):
 
 def test_a_row_of_totals_is_found_by_a_label_that_the_fit_would_not_read(fit):
     assert "'Total', which may mark" in fit(f",{ROW_NAMES}\nTotal,1,2,3", code=1)
+    assert "'Mean', which may mark" in fit(f",{ROW_NAMES}\nMean,1,2,3", code=1)
+
+
+def test_average_is_a_category_unless_it_labels_a_single_row(fit):
+    table = "grade,y\n" + "Good,3\nPoor,1\n" * 4 + "Average,2\n"
+    assert "'Average', which may mark" in fit(table, code=1)
+    assert fit(table + "Average,2\n")["coef"]["grade=Average"] == pytest.approx(0, abs=1e-12)
 
 
 def test_stray_quotes_do_not_swallow_rows(fit):

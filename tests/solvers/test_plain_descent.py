@@ -92,3 +92,9 @@ def test_a_closure_can_be_differentiated():
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         minimize(**{"f": parabola, "x0": 4.0} | change)
+
+
+def test_a_bounce_to_the_same_height_is_not_convergence():
+    found = minimize(lambda x: x**2, 3.0, learning_rate=1.0)
+    assert (found.x, found.n_iter, found.status) == (-3, 1, Status.STALLED)
+    assert minimize(lambda x: x**2, 3.0, learning_rate=0.99).converged

@@ -23,7 +23,7 @@ _NUMBERS = {
 _PLAIN = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACERS) for mark, other in (".,", ",.")}
 _FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|#N/A|###+|Err:\d+|[+-]?(?i:inf|infinity)")
 _DRESSED = re.compile(r"[(+−-]?[$€£¥₹]?\s?[+−-]?\d[\d.,\s]*[$€£¥₹%]?[)-]?")
-TOTAL = re.compile(r"(?i)(grand |sub)?totals?( result)?:?")
+SUMMARY = re.compile(r"(?i)((grand |sub)?totals?( result)?|sum|mean|average|avg|median|overall):?")
 
 
 def tidy(cell: str | None) -> str:
@@ -32,6 +32,11 @@ def tidy(cell: str | None) -> str:
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
+
+
+def marks_totals(cell: str, *, is_alone: bool) -> bool:
+    """A word such as "Average" can be a category too, so it counts only in a single row."""
+    return bool(SUMMARY.fullmatch(cell)) and (is_alone or "total" in cell.lower())
 
 
 def number(cell: str, mark: str) -> float | None:
@@ -93,12 +98,15 @@ class Tally:
     """The row and the cell in which each form first came."""
     distinct: dict[str, Form] = field(default_factory=dict)
     """Different cells, until there are too many for categories."""
+    repeated: set[str] = field(default_factory=set)
 
     def add(self, cell: str, row: int, count: int = 1) -> None:
         form = self.distinct.get(cell) or Form.of(cell)
         self.counts[form] += count
         self.first.setdefault(form, (row, cell))
         if cell and len(self.distinct) <= MOST_CATEGORIES + len(MISSING):
+            if count > 1 or cell in self.distinct:
+                self.repeated.add(cell)
             self.distinct[cell] = form
 
     def holds_text(self) -> bool:
@@ -154,7 +162,7 @@ class Tally:
         for level in levels:
             if "\n" in level and re.search(r"[,;|\t]\d", level):
                 return f"holds {level[:60]!r}, which may be rows between two stray quotes. Mend it"
-            if TOTAL.fullmatch(level):
+            if marks_totals(level, is_alone=level not in self.repeated):
                 return f"holds {level!r}, which may mark a row of totals. Delete that row"
             folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
             if (twin := spellings.setdefault(folded, level)) != level:

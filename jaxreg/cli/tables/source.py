@@ -66,15 +66,14 @@ class Table:
             )
         return found[0]
 
-    def find(self, position: int, pattern: str) -> str | None:
-        """A cell of this column that matches as a whole."""
+    def count(self, position: int, pattern: str) -> dict[str, int]:
+        """The cells of this column that match as a whole, and how often each occurs."""
         cell = f"trim(c{position}::VARCHAR)"
         source = self._scan.source(())
-        query = f"SELECT {cell} FROM {source} WHERE regexp_full_match({cell}, $pattern)"
+        query = f"SELECT {cell}, count(*) FROM {source} WHERE regexp_full_match({cell}, $pattern)"
         with _in_plain_words():
             arguments = self._scan.arguments | {"pattern": pattern}
-            found = self._database.sql(f"{query} LIMIT 1", params=arguments).fetchall()
-        return found[0][0] if found else None
+            return dict(self._database.sql(f"{query} GROUP BY ALL", params=arguments).fetchall())
 
     def blocks(
         self, marks: Mapping[int, str | None], careful: bool

@@ -70,9 +70,8 @@ class SpectralRate(Rule):
 class _Annealed(NamedTuple):
     rate: Array
     ceiling: Array
-    recent: Array
-    """The mean objective over about the last tenth of the passes."""
-    n_passes: Array
+    least: Array
+    """The lowest objective so far."""
 
 
 @jax.tree_util.register_dataclass
@@ -80,14 +79,15 @@ class _Annealed(NamedTuple):
 class AnnealedRate(Rule):
     """The "auto" of the stochastic descents.
 
-    An objective above the recent ones shows that noise has taken over, and cuts the rate. Against
-    the last pass alone, noise would hide the slow progress that correlated columns allow.
+    A pass that raises the objective shows that noise has taken over, and cuts the rate.
     """
 
     adaptive = True
     metric: Params
     curvature: Array
     batch_size: Array
+    harmless: Array
+    """Noise below this is let be, since correlated columns need all the rate that they can get."""
     noisy: bool = field(metadata=STATIC)
     """Whether the gradient's noise remains at the optimum, as it does without SVRG or SAGA."""
 
@@ -103,7 +103,7 @@ class AnnealedRate(Rule):
         stable = 1 / (jnp.maximum(of_all, 1) + 2 * of_one_row / self.batch_size)
         # On many rows a far smaller rate still crosses the distance in a pass, with less noise.
         rate = jnp.minimum(stable, 20 * self.batch_size / rows.count)
-        return _Annealed(rate, point.objective, point.objective, 0 * point.objective)
+        return _Annealed(rate, point.objective, point.objective)
 
     def step(
         self, task: Task, params: Params, memory: _Annealed, gradient: Params, batch: Batch | None
@@ -118,10 +118,10 @@ class AnnealedRate(Rule):
         self, task: Task, before: Point, after: Point, memory: _Annealed
     ) -> tuple[Point, PyTree]:
         is_tame = no_worse(after.objective, memory.ceiling)
-        change = jnp.where(is_tame, jnp.where(after.objective > memory.recent, 0.7, 1.05), 0.3)
-        point, n_passes = select(is_tame, after, before), memory.n_passes + 1
-        recent = memory.recent + jnp.minimum(10 / n_passes, 1) * (point.objective - memory.recent)
-        return point, _Annealed(memory.rate * change, memory.ceiling, recent, n_passes)
+        rose = after.objective > jnp.maximum(before.objective, memory.least + self.harmless)
+        rate = memory.rate * jnp.where(is_tame, jnp.where(rose, 0.7, 1.05), 0.3)
+        point = select(is_tame, after, before)
+        return point, _Annealed(rate, memory.ceiling, jnp.minimum(memory.least, point.objective))
 
     def settles(self, task: Task) -> bool:
         has_l1 = task.proximal and task.penalty.l1 is not None

@@ -208,7 +208,7 @@ class Descent(Solver):
             else:
                 certificate = EstimatedGap.of(problem, centre, baseline.curvature)
         return passes.Plan(
-            self._rule(problem, baseline),
+            self._rule(problem, baseline, 0.0 if tol is None else tol * unit),
             self.slopes,
             certificate,
             unit,
@@ -220,7 +220,7 @@ class Descent(Solver):
             bool(self.record_params),
         )
 
-    def _rule(self, problem: Problem, baseline: Baseline | None) -> Rule:
+    def _rule(self, problem: Problem, baseline: Baseline | None, allowed_excess: Array) -> Rule:
         if self.optimizer is not None:
             return Optimizer(self.optimizer)
         if callable(self.learning_rate):
@@ -233,4 +233,6 @@ class Descent(Solver):
         batch_size = self.rows_a_step(problem.data.n_rows)
         if batch_size is None:
             return SpectralRate(metric)
-        return AnnealedRate(metric, baseline.curvature, float(batch_size), self.slopes.noisy)
+        return AnnealedRate(
+            metric, baseline.curvature, float(batch_size), allowed_excess, self.slopes.noisy
+        )

@@ -26,7 +26,8 @@ class Factored:
         self.buffer = np.zeros((0, 0))
         self.ridge = np.zeros(0)
         """What was added to the diagonal of each feature in `base`."""
-        self.is_sound = True
+        self.n_dependent = 0
+        """Of the features in `base`, on those before them."""
 
     def diagonal(self) -> Array:
         return np.maximum(self.matrix.diagonal(), 0)
@@ -40,7 +41,7 @@ class Factored:
     def place(self, slots: np.ndarray, rows: np.ndarray) -> None:
         """Give these slots, which may lie past the end, to features with these covariances."""
         if np.isin(slots, self.base).any():
-            self.base, self.ridge = self.base[:0], self.ridge[:0]
+            self._forget()
         size = rows.shape[1]
         self.room = _with_room(self.room, size)
         self.matrix = self.room[:size, :size]
@@ -49,8 +50,9 @@ class Factored:
     def solve(self, free: Array, ridge: Array, target: Array) -> Array:
         left, wanted = np.count_nonzero(~free[self.base]), ridge[self.base]
         is_stale = np.any((wanted > 2 * self.ridge) | (self.ridge > 2 * wanted))
-        if is_stale or left > (len(self.base) // 6 if self.is_sound else 0):
-            self.base, self.ridge, self.is_sound = self.base[:0], self.ridge[:0], True
+        # A singular factor still shows a direction that costs nothing, for as long as there is one.
+        if is_stale or left > len(self.base) // 6 or left >= self.n_dependent > 0:
+            self._forget()
         is_new = free.copy()
         is_new[self.base] = False
         new = np.flatnonzero(is_new)
@@ -73,6 +75,9 @@ class Factored:
         result[self.base] = W @ rotated
         return free * result
 
+    def _forget(self) -> None:
+        self.base, self.ridge, self.n_dependent = self.base[:0], self.ridge[:0], 0
+
     def _append(self, new: np.ndarray, ridge: np.ndarray) -> None:
         size, end = len(self.base), len(self.base) + len(new)
         self.buffer = _with_room(self.buffer, end)
@@ -83,7 +88,7 @@ class Factored:
         while (lower := _cholesky(rest + np.diag(damping))) is None:
             damping *= 100
         pivots = lower.diagonal() ** 2
-        self.is_sound &= bool(np.all(pivots > NEARLY_DEPENDENT * self.matrix[new, new]))
+        self.n_dependent += int(np.sum(pivots <= NEARLY_DEPENDENT * self.matrix[new, new]))
         corner = np.triu(np.linalg.inv(lower.T))
         self.buffer[:size, size:end] = W @ (known.T @ -corner)
         self.buffer[size:end, size:end] = corner

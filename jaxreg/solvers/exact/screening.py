@@ -25,6 +25,8 @@ LEAST_GROWTH, GROWTH = 96, 1.2
 LIKELY = 0.97
 """A feature joins the set when its correlation reaches this share of its L1 weight."""
 MOST_ALPHAS_A_READ, WIDEST_STRIDE = 8, 0.82
+FIRST_STRIDE, STRIDE, LAST_STAGE = 0.03, 0.6, 1e-7
+"""Of a lead-in, as shares of the alpha that it starts from."""
 KERNEL_ROUNDS = 1000
 WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
@@ -50,6 +52,8 @@ def solve_on_host(
     rounds = 0
     with progress("alphas" if len(alphas) > 1 else "rounds", len(alphas) - 1 or None) as advance:
         while len(fits) < len(alphas):
+            if rounds == 0 and not data.is_tall:
+                rounds = search.lead_in(alphas[len(fits)], max_iter // 2)
             ahead = alphas[len(fits) :][:MOST_ALPHAS_A_READ]
             rounds += 1
             new = search.advance(ahead[ahead >= WIDEST_STRIDE * ahead[0]], rounds >= max_iter)
@@ -98,6 +102,19 @@ class _Search:
         earlier = [entry for entry in self.seen if entry[0] > alphas[0]][-1:]
         self.seen = earlier + list(zip(alphas, correlations, strict=True))
         return correlations
+
+    def lead_in(self, alpha: float, most_rounds: int) -> int:
+        """Come down to a small alpha by stages, and count the rounds that takes.
+
+        All at once, more features would enter than the rows can tell apart.
+        """
+        # A feature of the support has an eagerness of 1 at the alpha that it was fitted for.
+        level = self._eagerness(1.0, self.seen[-1][1])[self.terms.l1 > 0].max(initial=0)
+        stage, rounds = level * (STRIDE if self.coef.any() else FIRST_STRIDE), 0
+        while stage > max(alpha / STRIDE**0.5, LAST_STAGE * level) and rounds < most_rounds:
+            stage *= STRIDE if self.advance(np.array([stage]), False) else 1
+            rounds += 1
+        return rounds
 
     def advance(self, alphas: np.ndarray, is_last_round: bool) -> list[tuple[Array, ...]]:
         """Solve at these alphas, and return the fits up to the first that is not finished."""

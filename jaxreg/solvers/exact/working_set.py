@@ -9,6 +9,7 @@ from jaxreg._arrays import Array
 from jaxreg.data.blocks import SMALLEST_BLOCK, Block
 from jaxreg.data.by_feature import gather, products, rough_means
 from jaxreg.data.columns import Columns
+from jaxreg.data.dataset import FEW_SPARSE_FEATURES
 from jaxreg.data.threads import dot
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.problem import Problem
@@ -153,8 +154,10 @@ class FromColumns(WorkingSet):
             self.data.refuse_values()
         self.parts.append((slots, part))
         # A Gram matrix pays while a product with it costs less than one through the columns.
-        entries = sum(other.matrix.size for _, other in self.parts)
-        self.has_gram &= size <= SMALL_GRAM or size**2 <= (8 if part.is_sparse else 2.5) * entries
+        entries, n_rows = sum(other.matrix.size for _, other in self.parts), self.data.n_rows
+        pays = size <= SMALL_GRAM or size**2 <= (8 if part.is_sparse else 2.5) * entries
+        # It also pays with nearly as many features as rows, where iterations settle slowly.
+        self.has_gram &= pays or (n_rows <= FEW_SPARSE_FEATURES and size <= 2.5 * n_rows)
         if self.has_gram:
             rows = np.empty((len(slots), size))
             for held, other in self.parts:

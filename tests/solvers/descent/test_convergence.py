@@ -25,7 +25,7 @@ def excess(solution, X, y, alpha, l1_ratio):
     return (values[0] - values[1]) / (y.var() / 2)
 
 
-@pytest.mark.parametrize("name", ["boston", "california"])
+@pytest.mark.parametrize("name", ["boston", "california", "hitters"])
 @pytest.mark.parametrize("solver", [BGD(), SGD(), MBGD()], ids=["bgd", "sgd", "mbgd"])
 def test_defaults_converge_on_raw_data(reference, name, solver):
     X, y = load(reference, name)

@@ -11,6 +11,7 @@ from sklearn import linear_model
 
 from benchmarks.harness import alpha_max, lasso_gap, make_data
 from jaxreg import ConvergenceWarning, ElasticNet, Lasso, LinearRegression
+from jaxreg.solvers.exact.hessians import Factored
 from tests.data_sets import load, synthetic, weights_for
 
 
@@ -151,3 +152,14 @@ def test_coefficients_held_far_from_zero_are_certified():
     X = 1000 * np.random.default_rng(0).normal(size=(50, 1))
     model = LinearRegression(degree=2, bounds=(0.1, None)).fit(X, np.sin(np.arange(50)))
     assert (model.coef_[1], model.gap_ <= 1e-8) == (0.1, True)
+
+
+@pytest.mark.parametrize("share", [1e-3, 1e-5])
+def test_a_lasso_that_nearly_interpolates_wide_data_takes_few_factors(monkeypatch, share):
+    X, y = make_data(250, 1500)
+    alpha, forget, factors = share * alpha_max(X, y), Factored._forget, []
+    monkeypatch.setattr(Factored, "_forget", lambda self: factors.append(forget(self)))
+    model = Lasso(alpha).fit(X, y)
+    assert lasso_gap(X, y, model.coef_, alpha) <= 1e-8
+    assert np.count_nonzero(model.coef_) < 250
+    assert len(factors) < 100
