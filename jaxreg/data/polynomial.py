@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import jax
@@ -46,11 +45,19 @@ class Expansion:
         if self.degree == 1:
             return X
         # Terms are built as rows, so that each product reads and writes contiguous memory.
-        xp = namespace(X)
-        levels = [X.T if xp is not np else np.ascontiguousarray(X.T)]
-        for parents, factors in _recipes(X.shape[1], self.degree):
-            levels.append(levels[-1][parents] * levels[0][factors])
-        return xp.concatenate(levels).T
+        runs, xp = _runs(X.shape[1], self.degree), namespace(X)
+        if xp is np:
+            terms = np.empty((self.n_terms(X.shape[1]), len(X)), X.dtype)
+            terms[: X.shape[1]] = X.T
+            for column, lower, made in itertools.chain(*runs):
+                np.multiply(terms[column], terms[lower], out=terms[made])
+            return terms.T
+        terms = X.T
+        for level in runs:  # An operation for each run would be slow to compile.
+            columns = np.concatenate([np.full(each.stop - each.start, j) for j, each, _ in level])
+            lowers = np.r_[tuple(lower for _, lower, _ in level)]
+            terms = xp.concatenate([terms, terms[columns] * terms[lowers]])
+        return terms.T
 
     def n_terms(self, n_columns: int) -> int:
         return math.comb(n_columns + self.degree, self.degree) - 1
@@ -86,32 +93,43 @@ def check_degree(degree: int, n_columns: int) -> Expansion:
 
 
 @functools.lru_cache(maxsize=16)
-def _recipes(n_columns: int, degree: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each degree from 2: the term of the degree below, and the column, that make each term."""
-    recipes = []
-    factors = np.arange(n_columns)
+def _runs(n_columns: int, degree: int) -> list[list[tuple[int, slice, slice]]]:
+    """For each degree from 2: a column, the run of terms that it multiplies, and the run made."""
+    runs, starts, end = [], list(range(n_columns)), n_columns
     for _ in range(degree - 1):
-        parents = np.repeat(np.arange(len(factors)), n_columns - factors)
-        factors = np.concatenate([np.arange(last, n_columns) for last in factors])
-        recipes.append((parents, factors))
-    return recipes
+        lowers = [slice(start, end) for start in starts]
+        *starts, end = itertools.accumulate((end - start for start in starts), initial=end)
+        made = map(slice, starts, [*starts[1:], end])
+        runs.append(list(zip(range(n_columns), lowers, made, strict=True)))
+    return runs
 
 
 def _substitution(offset: np.ndarray, slope: np.ndarray, degree: int) -> np.ndarray:
     """Column k holds the k-th monomial of (offset + slope·x), multiplied out in monomials of x."""
+    size, runs = len(offset), _runs(len(offset), degree)
+    matrix = np.zeros((math.comb(size + degree, degree),) * 2)
+    matrix[0, : size + 1] = 1, *offset
+    matrix[range(1, size + 1), range(1, size + 1)] = slope
+    for power, level in enumerate(runs, 1):
+        raised = _raised(size, power)
+        for column, lower, made in level:
+            known = matrix[: raised.shape[1], 1:][:, lower]
+            block = matrix[:, 1:][:, made]
+            block[: len(known)] = offset[column] * known
+            block[raised[column]] += slope[column] * known
+    return matrix
+
+
+@functools.lru_cache(maxsize=16)
+def _raised(n_columns: int, degree: int) -> np.ndarray:
+    """The place of each column's product with each monomial up to `degree`, the constant first."""
     monomials = [
         monomial
-        for size in range(degree + 1)
-        for monomial in itertools.combinations_with_replacement(range(len(offset)), size)
+        for size in range(degree + 2)
+        for monomial in itertools.combinations_with_replacement(range(n_columns), size)
     ]
-    position = {monomial: index for index, monomial in enumerate(monomials)}
-    expanded: dict[tuple[int, ...], dict[tuple[int, ...], float]] = {(): {(): 1.0}}
-    matrix = np.eye(len(monomials))
-    for monomial in monomials[1:]:
-        column = monomial[-1]
-        terms = expanded[monomial] = defaultdict(float)
-        for term, value in expanded[monomial[:-1]].items():
-            terms[term] += value * offset[column]
-            terms[*term, column] += value * slope[column]
-        matrix[[position[term] for term in terms], position[monomial]] = list(terms.values())
-    return matrix
+    place = {monomial: index for index, monomial in enumerate(monomials)}
+    lower = [monomial for monomial in monomials if len(monomial) <= degree]
+    return np.array(
+        [[place[tuple(sorted((j, *each)))] for each in lower] for j in range(n_columns)]
+    )

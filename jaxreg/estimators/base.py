@@ -75,6 +75,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
     _keeps_column_y: ClassVar[bool] = False
     """Whether a y of one column gives `coef_` one row, as in scikit-learn's class of the name."""
+    _flattens_column_y: ClassVar[bool] = False
+    """Whether it gives even `intercept_` no axis."""
 
     def predict(self, X: Array) -> Array:
         """The fitted values for the raw columns X: one a row, or a column a target."""
@@ -201,6 +203,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         single = solution.only_target() if len(coef) == 1 else solution
+        is_column = is_column and not self._flattens_column_y
         is_flat = len(coef) == 1 and not (is_column and self._keeps_column_y)
         self.coef_ = coef[0] if is_flat else coef
         self.intercept_ = intercept[0] if len(coef) == 1 and not is_column else intercept

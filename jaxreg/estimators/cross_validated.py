@@ -2,7 +2,7 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class PathSearch(AlphaSearch):
     selection: str = "cyclic"
     verbose: int = 0
     n_jobs: int | None = None
+
+    _flattens_column_y: ClassVar[bool] = True
 
     def _check_options(self, data: Dataset) -> None:
         self._recipes(data)

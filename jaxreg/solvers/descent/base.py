@@ -34,6 +34,8 @@ WORTH_THREADS = 2**23
 """Numbers in X."""
 FEATURES_A_READ = 40
 """The moments take about two reads of X, and one more for each this many features."""
+LOOSE_TOL = 1e-6
+"""Below this, what holds SGD back is the bias of its rate, so no noise counts as harmless."""
 
 
 @dataclass(frozen=True)
@@ -208,7 +210,7 @@ class Descent(Solver):
             else:
                 certificate = EstimatedGap.of(problem, centre, baseline.curvature)
         return passes.Plan(
-            self._rule(problem, baseline, 0.0 if tol is None else tol * unit),
+            self._rule(problem, baseline, 0.0 if tol is None else (tol >= LOOSE_TOL) * tol * unit),
             self.slopes,
             certificate,
             unit,
@@ -220,7 +222,9 @@ class Descent(Solver):
             bool(self.record_params),
         )
 
-    def _rule(self, problem: Problem, baseline: Baseline | None, allowed_excess: Array) -> Rule:
+    def _rule(
+        self, problem: Problem, baseline: Baseline | None, harmless_noise: Array = 0.0
+    ) -> Rule:
         if self.optimizer is not None:
             return Optimizer(self.optimizer)
         if callable(self.learning_rate):
@@ -234,5 +238,5 @@ class Descent(Solver):
         if batch_size is None:
             return SpectralRate(metric)
         return AnnealedRate(
-            metric, baseline.curvature, float(batch_size), allowed_excess, self.slopes.noisy
+            metric, baseline.curvature, float(batch_size), harmless_noise, self.slopes.noisy
         )
