@@ -42,14 +42,19 @@ def check_finite(name: str, array: Array) -> None:
         return
     values = array.data if is_sparse(array) else array
     xp = np if tracing() else namespace(values)  # Values on a device are checked there.
-    if (finite := xp.isfinite(values)).all():
+    if np.isfinite(values).all() if xp is np else _is_finite(values):
         return
-    index = np.unravel_index(np.argmin(np.asarray(finite)), finite.shape)
+    index = np.unravel_index(np.argmin(np.asarray(xp.isfinite(values))), np.shape(values))
     kind = "NaN" if np.asarray(xp.isnan(values))[index] else "infinity"
     if is_sparse(array):
         index = tuple(axis[index] for axis in array.tocoo().coords)
     place = f" at {name}[{', '.join(map(str, index))}]" if index else ""
     raise ValueError(f"{name} contains {kind}{place}")
+
+
+@jax.jit
+def _is_finite(values: Array) -> Array:
+    return jax.numpy.isfinite(values).all()
 
 
 def check_range(

@@ -141,6 +141,10 @@ class Columns:
         return _dense(self.matrix) - np.outer(self.root, self.offset)
 
 
+def spaced_evenly(n_rows: int) -> np.ndarray:
+    return (_MARKS * n_rows).astype(int)
+
+
 def spaced_by_weight(weights: np.ndarray) -> np.ndarray:
     """A few rows of positive weight, if there are any."""
     stride = max(1, len(weights) // 2048)

@@ -157,8 +157,7 @@ def _in_place(
     else:
         positions = np.flatnonzero((index >= X.first) & (index < X.first + size))
         total = len(positions)
-    least = ROOMY_BLOCK if X.values.device.platform == "cpu" else CARD_BLOCK
-    numbers = min(max(X.values.size // BLOCKS_A_PIECE, least), DEVICE_BLOCK)
+    numbers = numbers_a_block(X.values)
     for start, count, length in _cuts(total, _rows_a_block(data, numbers, kernel, least_rows)):
         length = size if count <= size < length else length
         if isinstance(index, slice):
@@ -182,6 +181,11 @@ def _sent(data: "Dataset", kernel: Kernel, least_rows: int) -> Iterator[Job]:
         block = Block(np.asarray(X, np.float32 if X.dtype == np.float32 else float), Y, weights)
         block = jax.device_put(jax.tree.map(lambda a, n=length: padded(a, n), block), device)
         yield Job(slice(start, start + count), block, _window(np.int64(0), count, length))
+
+
+def numbers_a_block(piece: jax.Array) -> int:
+    least = ROOMY_BLOCK if piece.device.platform == "cpu" else CARD_BLOCK
+    return min(max(piece.size // BLOCKS_A_PIECE, least), DEVICE_BLOCK)
 
 
 def _rows_a_block(data: "Dataset", numbers: int, kernel: Kernel, least_rows: int) -> int:

@@ -17,8 +17,6 @@ from jaxreg.data.threads import dot
 if TYPE_CHECKING:
     from jaxreg.data.dataset import Dataset
 
-NEAR = 8
-"""An origin within this many standard deviations of the mean costs under two digits."""
 NARROW, LONG = 8, 2048
 """BLAS is slow to square a long block of so few columns, and quick to multiply it by each."""
 
@@ -33,13 +31,12 @@ def host_moments(data: "Dataset") -> Moments:
     for _ in range(2):
         of_block = functools.partial(_products, origin=origin, unit=weight / data.n_rows or 1)
         products = data.map_blocks(of_block, operator.iadd, "reading rows", 4 * size)
-        offset, covariance = products[-1, :-1] / data.n_rows, products[:-1, :-1] / data.n_rows
-        covariance -= offset * offset[:, None]
-        origin = origin + offset
-        if not (offset * offset > NEAR**2 * covariance.diagonal()).any():
-            break  # Otherwise the sample misled, and the next pass is about the mean itself.
-    xx, xy, yy = covariance[:size, :size], covariance[:size, size:], covariance.diagonal()[size:]
-    return Moments(weight, origin[:size], origin[size:], xx, xy, np.maximum(yy, 0))
+        products /= data.n_rows
+        moments, is_near = Moments.of_products(products, origin, weight, size)
+        if is_near:
+            break
+        origin = np.append(moments.x_mean, moments.y_mean)  # The sample misled.
+    return moments
 
 
 def _products(block: Block, origin: np.ndarray, unit: float) -> np.ndarray:

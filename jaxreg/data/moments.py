@@ -9,6 +9,8 @@ from jaxreg.data.blocks import Block
 from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of
 
 WORTH_SAVING_A_COPY = 2**16
+NEAR = 8
+"""An origin within this many standard deviations of the mean costs under two digits."""
 
 
 class Moments(NamedTuple):
@@ -52,6 +54,20 @@ class Moments(NamedTuple):
     def of_columns(cls, weight: float, X: Columns, Y: Columns, *, matrix: bool) -> "Moments":
         xx = X.cross(X) if matrix else X.variance
         return cls(weight, X.mean, Y.mean, xx, X.cross(Y), Y.variance)
+
+    @classmethod
+    def of_products(
+        cls, products: np.ndarray, origin: np.ndarray, weight: float, size: int
+    ) -> "tuple[Moments, bool]":
+        """From the mean products of `size` features, the targets and 1, about an origin.
+
+        Also returns whether that origin was near enough to the mean.
+        """
+        offset = products[-1, :-1]
+        covariance, mean = products[:-1, :-1] - offset * offset[:, None], origin + offset
+        xx, xy, variance = covariance[:size, :size], covariance[:size, size:], covariance.diagonal()
+        moments = cls(weight, mean[:size], mean[size:], xx, xy, np.maximum(variance[size:], 0))
+        return moments, not (offset * offset > NEAR**2 * variance).any()
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows together."""

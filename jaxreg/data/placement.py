@@ -32,6 +32,14 @@ def default_device() -> Any:
     return chosen
 
 
+def host_device() -> Any | None:
+    """The CPU, unless JAX was started without it."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
 def has_room(device: Any, n_bytes: int) -> bool:
     """Whether the device can take this much, and as much again to work in."""
     memory = device.memory_stats() or {}
@@ -78,7 +86,8 @@ def joined(parts: Sequence[jax.Array]) -> jax.Array:
 
 def beside(values: Array, X: jax.Array) -> jax.Array:
     """Each row of `values` on the device of that row of X, which `by_rows` has arranged."""
-    return jax.device_put(values, X.sharding)
+    is_there = isinstance(values, jax.Array) and values.sharding == X.sharding
+    return values if is_there else jax.device_put(values, X.sharding)
 
 
 def _rows_over(devices: Sequence[Any]) -> NamedSharding:

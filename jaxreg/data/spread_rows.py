@@ -30,9 +30,9 @@ def rows_where_they_lie(
         if is_spread and (data.rows is None or not whole_batches):
             return SpreadRows.on(replace(data, X=X), centre, whole_batches)
         data = replace(data, X=np.asarray(X), Y=np.asarray(data.Y))
-    if _is_too_large_to_send(data):
+    if _is_too_large_to_send(data) and (host := placement.host_device()):
         # Every pass would send all rows again, which takes longer than the host takes to use them.
-        with jax.default_device(host := jax.local_devices(backend="cpu")[0]):
+        with jax.default_device(host):
             return jax.device_put(Rows.of(data, centre, dense=dense), host)
     if suits_padding(data) and not dense:
         return PaddedRows.on(data, centre)

@@ -1,13 +1,15 @@
 """The one pass that finds a data set's moments, and with them any value that is not finite."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxreg._arrays import Array, namespace, tracing
 from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.columns import Columns
+from jaxreg.data.device_moments import device_moments
 from jaxreg.data.host_pass import host_moments
 from jaxreg.data.moments import Moments
 
@@ -22,17 +24,45 @@ def summarise(data: "Dataset", *, matrix: bool) -> Moments:
     if tracing():
         return Moments.of(*data.block(), matrix=matrix)
     with np.errstate(all="ignore"):
-        if data.is_sparse and (data.X.nnz < data.size / 16 or not matrix):
-            moments = _of_sparse(data, matrix=matrix)
-        elif matrix and data.n_targets <= data.n_features + 8 and not data.runs_on_devices:
-            moments = host_moments(data)
-        elif matrix:
-            moments = data.map_blocks(_MOMENTS, Moments.merge, "reading rows", 4 * data.n_features)
-        else:
-            moments = data.map_blocks(_MARGINALS, Moments.merge, "reading rows", least_rows=32)
-        variance = moments.variance
-        if not math.isfinite(variance.sum() + moments.yy.sum()):
-            data.refuse_values()
+        rows = range(data.n_rows) if data.rows is None else data.rows
+        moments = _in_one_program(data, [rows])[0] if matrix and data.is_placed else None
+        return _checked(data, moments or _in_blocks(data, matrix=matrix))
+
+
+def summarise_each(data: "Dataset", parts: Sequence[range | np.ndarray]) -> Iterator[Moments]:
+    """The moments of these sets of rows."""
+    found = _in_one_program(data, parts) if data.is_placed else [None] * len(parts)
+    for rows, moments in zip(parts, found, strict=True):
+        yield data.subset(rows).moments() if moments is None else _checked(data, moments)
+
+
+@np.errstate(all="ignore")
+def _in_one_program(data: "Dataset", parts: Sequence[Any]) -> Sequence[Moments | None]:
+    are_runs = all(isinstance(rows, range) for rows in parts) and data.features is None
+    return (
+        device_moments(data, parts) if are_runs and _has_few_targets(data) else [None] * len(parts)
+    )
+
+
+def _in_blocks(data: "Dataset", *, matrix: bool) -> Moments:
+    if data.is_sparse and (data.X.nnz < data.size / 16 or not matrix):
+        return _of_sparse(data, matrix=matrix)
+    if not matrix:
+        return data.map_blocks(_MARGINALS, Moments.merge, "reading rows", least_rows=32)
+    if _has_few_targets(data) and not data.runs_on_devices:
+        return host_moments(data)
+    return data.map_blocks(_MOMENTS, Moments.merge, "reading rows", 4 * data.n_features)
+
+
+def _has_few_targets(data: "Dataset") -> bool:
+    """Whether their products with each other, which nothing needs, cost little."""
+    return data.n_targets <= data.n_features + 8
+
+
+def _checked(data: "Dataset", moments: Moments) -> Moments:
+    variance = moments.variance
+    if not (math.isfinite(variance.max()) and math.isfinite(moments.yy.max())):
+        data.refuse_values()
     if variance.min() < TINY**2 and np.any((variance < TINY**2) & _is_tiny(moments.x_mean)):
         raise ValueError("a column of X is too small: its squares underflow float64. Rescale it")
     return moments

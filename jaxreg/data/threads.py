@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it too.
 from threadpoolctl import ThreadpoolController
@@ -95,9 +96,10 @@ def map_reduce(
         return functools.reduce(combine, map(work, items))
     size = min(max(len(items) // 16, 1), MOST_ITEMS_A_TASK)
     tasks = [items[start : start + size] for start in range(0, len(items), size)]
+    device = jax.default_device.value
 
     def run(task: Sequence[Item]) -> Result:
-        with full_precision():  # JAX's settings belong to a thread.
+        with full_precision(), jax.default_device(device):  # JAX's settings belong to a thread.
             return functools.reduce(combine, map(work, task))
 
     total: Any = None

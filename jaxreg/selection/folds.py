@@ -14,6 +14,7 @@ from jaxreg._progress import progress
 from jaxreg.data.blocks import AllBut
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.moments import Moments
+from jaxreg.data.summarise import summarise_each
 
 MOST_CELLS = 64
 """Splits that overlap in more ways than this, as random ones do, take further passes."""
@@ -100,8 +101,8 @@ def _subdivide(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _cell_moments(data: Dataset, cells: Sequence[range | np.ndarray]) -> list[Moments]:
     moments = []
     with progress("reading rows", len(cells)) as advance:
-        for rows in cells:
-            moments.append(data.subset(rows).moments())
+        for found in summarise_each(data, cells):
+            moments.append(found)
             advance(1)
     if not data.has_moments:
         data.known["matrix"] = functools.reduce(Moments.merge, moments)

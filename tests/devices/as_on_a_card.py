@@ -11,11 +11,13 @@ from sklearn.base import clone
 
 import jaxreg
 from benchmarks import gpu
-from jaxreg.data import dataset, device_pass, fitted, placement
+from jaxreg.data import dataset, device_moments, device_pass, fitted, placement
+from jaxreg.data.columns import spaced_evenly
 from jaxreg.data.dataset import Dataset
 from jaxreg.penalties import l1, l2
-from tests.data_sets import synthetic
-from tests.devices.cases import EXACT, assert_same, outcome, tall
+from jaxreg.solvers.descent import setup
+from tests.data_sets import synthetic, weights_for
+from tests.devices.cases import DESCENTS, EXACT, assert_same, outcome, tall
 from tests.devices.lowering import compiled_functions, faults, lowered_for_cuda
 from tests.solvers import test_contract
 
@@ -32,12 +34,14 @@ def programs():
 def card(monkeypatch):
     monkeypatch.setattr(placement, "HOST_PLATFORMS", ())
     monkeypatch.setattr(dataset, "WORTH_SENDING", 0)
+    monkeypatch.setattr(setup, "WORTH_A_LAUNCH", 0)
 
 
 @pytest.fixture
 def short_blocks(monkeypatch):
     for size in ("ROOMY_BLOCK", "CARD_BLOCK"):
         monkeypatch.setattr(device_pass, size, 128 * 7)
+    monkeypatch.setattr(device_moments, "LEAST_SLICE", 16)
 
 
 def on_card(arrays):
@@ -73,6 +77,40 @@ def test_every_route_gives_the_hosts_fit(name, request, short_blocks):
     found = clone(model).fit(*arrays)
     assert_same(outcome(found), outcome(expected))
     assert_allclose(found.predict(arrays[0]), expected.predict(make()[0]), rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", DESCENTS)
+def test_small_steps_on_the_host_give_the_same_fit(name, request, monkeypatch):
+    model, make = DESCENTS[name]
+    expected = clone(model).fit(*make())
+    request.getfixturevalue("card")
+    monkeypatch.setattr(setup, "WORTH_A_LAUNCH", 2**15)
+    assert_same(outcome(clone(model).fit(*on_card(make()))), outcome(expected))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_one_program_finds_the_moments_of_each_run(card, short_blocks, weighted):
+    X, y = synthetic(1003, 4)
+    X[:, 0], X[:, 1] = X[:, 0] + 1e7, np.where(np.arange(1003) < 500, 0.1, 0.7)
+    weights = weights_for(y) if weighted else None
+    runs = [range(2), range(2, 500), range(500, 1003)]
+    with jax.enable_x64(True):
+        found = device_moments.device_moments(Dataset.checked(*on_card((X, y)), weights), runs)
+    for run, moments in zip(runs, found, strict=True):
+        shares = weights[run] if weighted else np.ones(len(run))
+        wanted = np.cov(np.c_[X - X[0], y][run], rowvar=False, ddof=0, aweights=shares)
+        assert_allclose(np.c_[moments.xx, moments.xy], wanted[:-1], atol=1e-13)
+        assert_allclose(moments.x_mean, np.average(X[run], 0, shares), rtol=1e-12)
+        assert (moments.weight, moments.xx[1, 1]) == (pytest.approx(shares.sum()), 0)
+
+
+def test_a_misleading_sample_costs_no_digits(card):
+    X, y = synthetic(64_000, 2)
+    X[spaced_evenly(len(X)), 0] = 1e3
+    with jax.enable_x64(True):
+        data = Dataset.checked(*on_card((X, y)))
+        assert device_moments.device_moments(data, [range(len(X))]) == [None]
+        assert_allclose(data.moments().xx, np.cov(X.T, ddof=0), rtol=1e-11)
 
 
 def test_the_lowering_check_sees_a_rounded_product_and_a_callback():

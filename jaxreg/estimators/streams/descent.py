@@ -13,6 +13,7 @@ from jaxreg.model import Params
 from jaxreg.selection.recipe import Recipe
 from jaxreg.solvers.descent.base import Descent
 from jaxreg.solvers.descent.online import Walk, walk_on
+from jaxreg.solvers.descent.setup import is_quicker_on_host, on_host_if
 from jaxreg.solvers.problem import Solver
 from jaxreg.solvers.solution import Solution, Status
 
@@ -52,10 +53,12 @@ class Progress(NamedTuple):
         so_far = _WithEarlierRows(data.X, data.Y, data.weights, data.expansion, seen=seen)
         problem = replace(recipe.on(so_far), data=data)
         mean_weight = seen.weight / (first_row + data.n_rows)
-        walks = []
+        walks, rows = [], solver.rows_a_step(data.n_rows) or 1
+        on_host = is_quicker_on_host(data, rows * data.n_features)
         for index, before in enumerate(self.walks):
             target = problem.target(index).scaled(alpha[index] if np.ndim(alpha) else alpha)
-            walks.append(walk_on(solver, target, before, seen, order, mean_weight))
+            with on_host_if(on_host):
+                walks.append(walk_on(solver, target, before, seen, order, mean_weight))
             if walks[-1].diverged:
                 report(solver, target, _solution(walks[-1:], Status.DIVERGED, self.solver))
         return self._replace(seen=seen, n_chunks=self.n_chunks + 1, walks=tuple(walks))

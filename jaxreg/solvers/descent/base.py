@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -12,11 +12,10 @@ import numpy as np
 from jaxreg._arrays import Array, namespace, ratio, tracing
 from jaxreg._checks import check_choice, check_count, check_flag, check_range
 from jaxreg._progress import progress
-from jaxreg.data.padded_rows import padded_targets
 from jaxreg.data.rows import Borrowed
 from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.losses import constant_curvature
-from jaxreg.model import Params, row_losses
+from jaxreg.model import Params
 from jaxreg.penalties import Custom
 from jaxreg.solvers.descent import passes, setup
 from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
@@ -32,6 +31,7 @@ from jaxreg.solvers.solution import History, Solution, Status, stack
 
 WORTH_THREADS = 2**23
 """Numbers in X."""
+CARD_SPEED_UP = 512
 FEATURES_A_READ = 40
 """The moments take about two reads of X, and one more for each this many features."""
 LOOSE_TOL = 1e-6
@@ -109,8 +109,14 @@ class Descent(Solver):
             data.moments()
         elif self.is_adaptive or self.tol is not None:
             data.marginals()
+        rows = self.rows_a_step(data.n_rows) or (data.n_features if on_moments else data.n_rows)
+        on_host = setup.is_quicker_on_host(data, rows * data.n_features)
+        if on_host and data.is_placed and (self.rows_a_step(data.n_rows) or not on_moments):
+            problem = replace(
+                problem, data=replace(data, X=np.asarray(data.X), Y=np.asarray(data.Y))
+            )
         solutions = []
-        with progress("targets", data.n_targets) as advance:
+        with setup.on_host_if(on_host), progress("targets", data.n_targets) as advance:
             for index in range(data.n_targets):
                 start = None if init is None else Params(init.coef[index], init.intercept[index])
                 solutions.append(self._solve_target(problem.target(index), start, on_moments))
@@ -142,6 +148,7 @@ class Descent(Solver):
         state = passes.begin(task, plan, start)
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
+        work = max(1, work // CARD_SPEED_UP) if not tracing() and data.on_accelerator else work
         state, history = run(advance, state, self.max_iter, work, self.tol is not None)
         ending = state.answer, state.status, state.n_iter, state.gap
         answer, status, n_iter, gap = ending if tracing() else jax.tree.map(np.asarray, ending)
@@ -189,18 +196,11 @@ class Descent(Solver):
         evaluate: Callable[[Params], Point],
         batch_size: int | None,
     ) -> passes.Plan:
-        y, weights = padded_targets(problem.data)
-        xp = namespace()
-        with np.errstate(all="ignore"):
-            on = namespace(y)  # Rows on a device stay there.
-            at_zero = on.average(
-                on.asarray(row_losses(problem.loss, on.zeros_like(y), y)), weights=weights
-            )
-        at_zero = xp.where(xp.isfinite(at_zero), at_zero, 0)  # A loss need not be defined at zero.
+        xp, at_zero = namespace(), setup.loss_at_zero(problem)
         certificate: BoundedGap | EstimatedGap | None = None
         unit, tol = 0.0, None
         if self.tol is not None and baseline is not None:
-            tol = xp.asarray(self.tol_for(problem.data), y.dtype)
+            tol = xp.asarray(self.tol_for(problem.data), problem.data.Y.dtype)
             # A constant y leaves no unit, yet a descent from zero still has to reach it.
             unit = xp.where(baseline.loss > 0, baseline.loss, xp.where(at_zero > 0, at_zero, 1))
             if constant_curvature(problem.loss) and not isinstance(problem.penalty, Custom):

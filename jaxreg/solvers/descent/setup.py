@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,11 @@ import numpy as np
 from jax import lax
 
 from jaxreg._arrays import Array, namespace, tracing
+from jaxreg.data import placement
+from jaxreg.data.dataset import Dataset
+from jaxreg.data.padded_rows import padded_targets
 from jaxreg.losses import as_pytree, constant_curvature, log_cosh, unwrap
-from jaxreg.model import Batch, Params
+from jaxreg.model import Batch, Params, row_losses
 from jaxreg.penalties import Custom, Penalty
 from jaxreg.solvers.descent.task import own_gradient
 from jaxreg.solvers.pinned import pin
@@ -20,8 +24,22 @@ from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Terms
 
 EXAMPLE_ROWS = 7
+WORTH_A_LAUNCH = 2**15
+"""Numbers that the host reads in the time that a card takes to launch one step."""
 WORTH_PLACING = 2**12
 """A smaller array reaches compiled code sooner as an argument than by `device_put`."""
+
+
+def is_quicker_on_host(data: Dataset, numbers_a_step: int) -> bool:
+    """Whether steps are so small that a card would spend its time on launching them."""
+    if tracing() or numbers_a_step >= WORTH_A_LAUNCH or not data.on_accelerator:
+        return False
+    is_spread = data.is_placed and len(data.X.devices()) > 1
+    return not is_spread and placement.host_device() is not None
+
+
+def on_host_if(condition: bool) -> AbstractContextManager[Any]:
+    return jax.default_device(placement.host_device()) if condition else nullcontext()
 
 
 def with_pinned_functions(problem: Problem) -> Problem:
@@ -72,6 +90,21 @@ def _hessian_diagonal(penalty: Penalty, zeros: Array) -> Array:
 
     diagonal = lax.map(entry, jnp.arange(len(zeros)))
     return jnp.where(jnp.isfinite(diagonal) & (diagonal > 0), diagonal, 0)
+
+
+def loss_at_zero(problem: Problem) -> Array:
+    """The mean loss of predicting zero, or zero for a loss that is not defined there."""
+    with np.errstate(all="ignore"):
+        if problem.data.known and (curvature := constant_curvature(problem.loss)):
+            moments = problem.marginals()
+            loss = curvature / 2 * (moments.yy[0] + moments.y_mean[0] ** 2)
+        else:
+            y, weights = padded_targets(problem.data)
+            on = namespace(y)  # Rows on a device stay there.
+            losses = on.asarray(row_losses(problem.loss, on.zeros_like(y), y))
+            loss = on.average(losses, weights=weights)
+    xp = namespace()
+    return xp.where(xp.isfinite(loss), loss, 0)
 
 
 def has_small_moments(problem: Problem) -> bool:
