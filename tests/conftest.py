@@ -23,6 +23,13 @@ def one_blas_thread():
         yield
 
 
+@pytest.fixture
+def on_the_host():
+    """For tests of the host's own route, which a machine with a card would not take."""
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of public data sets with published answers."""

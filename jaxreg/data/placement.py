@@ -63,6 +63,8 @@ def by_rows(values: Any) -> Any:
         values = jax.device_put(values, _rows_over(devices[: math.gcd(len(values), len(devices))]))
     if len(values.devices()) > 1:
         values = joined([piece.values for piece in pieces(values)])
+    elif isinstance(values.sharding, NamedSharding):  # Even a mesh of one would type each kernel.
+        values = values.addressable_shards[0].data
     return np.asarray(values) if len(values.devices()) == 1 and is_host(values.device) else values
 
 

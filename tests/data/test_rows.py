@@ -57,6 +57,7 @@ def assert_reads(X):
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(1, "f8"), (3, "f4"), (20, "f8")])
+@pytest.mark.usefixtures("on_the_host")
 def test_rows_are_borrowed_at_every_alignment_by_one_program(width, dtype):
     X = matrix(width, dtype)
     assert_reads(X)

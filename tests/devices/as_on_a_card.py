@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
@@ -102,6 +104,16 @@ def test_one_program_finds_the_moments_of_each_run(card, short_blocks, weighted)
         assert_allclose(np.c_[moments.xx, moments.xy], wanted[:-1], atol=1e-13)
         assert_allclose(moments.x_mean, np.average(X[run], 0, shares), rtol=1e-12)
         assert (moments.weight, moments.xx[1, 1]) == (pytest.approx(shares.sum()), 0)
+
+
+@pytest.mark.parametrize("name", ["folds", "leave one out", "wide lasso", "mbgd"])
+def test_rows_sharded_over_a_single_card(name, request):
+    model, make = (EXACT | DESCENTS)[name]
+    expected = clone(model).fit(*make())
+    request.getfixturevalue("card")
+    with jax.enable_x64(True):
+        arrays = jax.device_put(make(), NamedSharding(jax.make_mesh((1,), ("r",)), P("r")))
+    assert_same(outcome(clone(model).fit(*arrays)), outcome(expected))
 
 
 def test_a_misleading_sample_costs_no_digits(card):

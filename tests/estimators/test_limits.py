@@ -136,6 +136,7 @@ def test_a_bar_shows_only_where_it_is_wanted(monkeypatch, output, seconds, enabl
     assert shown or not sys.stderr.getvalue()
 
 
+@pytest.mark.usefixtures("on_the_host")
 def test_ctrl_c_stops_a_pass_early_and_leaves_the_model_as_it_was(monkeypatch):
     X, y = make_data(200_000, 30)
     model = jaxreg.Ridge().fit(X[:100, :3], y[:100])
