@@ -87,8 +87,8 @@ def _products_by_columns(X: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     def of_block(start: int) -> list[np.ndarray]:
         return [dot(vectors, X[:, start : start + step].astype(float))]
 
-    starts = range(0, X.shape[1], step)
-    return np.hstack(map_reduce(of_block, list.__add__, starts, "reading features", 64))
+    parts = map_reduce(of_block, list.__add__, range(0, X.shape[1], step), "reading features", 64)
+    return np.hstack(parts)
 
 
 def _products(block: Block) -> Array:

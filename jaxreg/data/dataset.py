@@ -226,7 +226,9 @@ class Dataset:
         known = {kind: moments.targets(chosen) for kind, moments in self.known.items()}
         return replace(self, Y=self.Y[:, chosen], known=known)
 
-    def subset(self, rows: range | np.ndarray, moments: Moments | None = None) -> "Dataset":
+    def subset(
+        self, rows: range | AllBut | np.ndarray, moments: Moments | None = None
+    ) -> "Dataset":
         """Some rows of the caller's arrays, with their moments if those are known."""
         return replace(self, rows=rows, known={} if moments is None else {"matrix": moments})
 

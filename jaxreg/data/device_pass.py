@@ -183,7 +183,7 @@ def _sent(data: "Dataset", kernel: Kernel, least_rows: int) -> Iterator[Job]:
         yield Job(slice(start, start + count), block, _window(np.int64(0), count, length))
 
 
-def numbers_a_block(piece: jax.Array) -> int:
+def numbers_a_block(piece: Array) -> int:
     least = ROOMY_BLOCK if piece.device.platform == "cpu" else CARD_BLOCK
     return min(max(piece.size // BLOCKS_A_PIECE, least), DEVICE_BLOCK)
 
