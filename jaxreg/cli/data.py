@@ -118,11 +118,14 @@ def choose_columns(table: Table, given: SimpleNamespace) -> Choice:
     categorical = column_names(table, given.categories)
     features = _features(table, given, roles, categorical)
     # A row of totals has its label in the first column, which the fit may not read at all.
-    if table.layout.names[0] not in [*features, *roles]:
+    if (first := table.layout.names[0]) not in [*features, *roles]:
+        is_vouched_for = first in column_names(table, given.exclude)
         for label, count in table.count(0, SUMMARY.pattern).items():
-            if marks_totals(label, is_alone=count == 1):
+            if marks_totals(label, is_alone=count == 1 and not is_vouched_for):
+                other = "" if marks_totals(label, is_alone=False) else f", or --exclude {first!r}"
                 raise BadInput(
-                    f"column 1 holds {label!r}, which may mark a row of totals. Delete that row."
+                    f"column 1 holds {label!r}, which may mark a row of totals. "
+                    f"Delete that row{other}."
                 )
     return Choice(features, roles, categorical)
 

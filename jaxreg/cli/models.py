@@ -97,7 +97,7 @@ def penalty(given: SimpleNamespace, alpha: float | None, rows: Chunk) -> Any:
         return None
     X, y, weights = rows
     if given.model == "ridge":
-        chosen = jaxreg.penalties.l2(alpha / (len(y) if weights is None else weights.sum()))
+        chosen = jaxreg.penalties.l2(alpha / (len(y) if weights is None else weights.sum() or 1))
     elif given.model == "lasso":
         chosen = jaxreg.penalties.l1(alpha)
     else:

@@ -29,10 +29,7 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
         with np.errstate(all="ignore"):
             matrix = part.block().X
             shift = shift_of(matrix[data.typical_rows]) if centre else None
-            is_a_copy = matrix.flags.owndata and matrix is not data.X
-            matrix = np.subtract(
-                matrix, 0 if shift is None else shift, matrix if is_a_copy else None
-            )
+            matrix = matrix - (0 if shift is None else shift)
             matrix *= root[:, None]
             return Columns.of_shifted(matrix, root, shift)
     check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)

@@ -290,3 +290,23 @@ def test_names_stay_text(jaxreg_, fit):
     assert jaxreg_("predict", "model", file).stdout.startswith("prediction\n")
     pd.read_csv(file).to_parquet(file)
     assert_clean(fit(file, target="=1+1"), names)
+
+
+@pytest.mark.parametrize(
+    "header", ['\ufeff"area\n(m2)",y', '"x", "y"', "\ufeff\nx,y", '"A\ntitle"\n\nx,y']
+)
+def test_the_header_is_split_as_the_rows_are(fit, header):
+    result = fit(header + "\n" + "".join(f"{x},{2 * x}\n" for x in range(30)))
+    assert list(result["coef"].values()) == pytest.approx([2])
+    assert result["scores"]["train"]["rows"] == 30
+
+
+def test_excluding_a_column_vouches_for_its_one_average(fit):
+    table = "grade,x,y\nGood,1,2\nAverage,2,4\nPoor,3,6\n"
+    assert "or --exclude 'grade'" in fit(table, "--features", "x", code=1)
+    assert fit(table, "--exclude", "grade")["coef"] == pytest.approx({"x": 2})
+
+
+def test_weights_that_are_all_zero_are_named(fit):
+    options = "--model", "ridge", "--alpha", 1, "--weights", "w"
+    assert "non-zero weight" in fit("x,y,w\n1,2,0\n2,3,0\n", *options, code=1)

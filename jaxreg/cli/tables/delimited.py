@@ -1,6 +1,6 @@
 """How DuckDB is to read a file of separated values: its separator, and where its data starts."""
 
-import csv
+import codecs
 import glob
 import itertools
 import re
@@ -50,8 +50,7 @@ def inspect(
 ) -> tuple[Layout, list[Row], Scan]:
     """The layout, the first rows of data, and a strict scan of all the data."""
     separator = form.separator or _separator(database, path, form.skip)
-    numbered = _first_rows(path, separator, form.skip)
-    rows = list(numbered.values())
+    rows = _first_rows(database, path, separator, form.skip)
     if not any(map(any, rows)):
         raise BadInput("the file holds no table.")
     layout = find_layout(rows, form.header)
@@ -63,16 +62,21 @@ def inspect(
             "the file is ambiguous: it is one column with decimal commas, or one with row names. "
             "Say which with --separator ';' or --separator ','."
         )
-    skip = list(numbered)[layout.first_row]
+    # DuckDB can count blank lines and line breaks in cells among the rows to skip.
+    skip = form.skip + layout.first_row
+    lines = [line.removeprefix(codecs.BOM_UTF8) for line in _first_lines(path, form.skip)]
+    if any(not line.strip() or line.count(b'"') % 2 for line in lines):
+        while _first_rows(database, path, separator, skip, count=1) not in (head[:1], []):
+            skip += 1
     return layout, [row for row in head if len(row) == width], _scan(path, separator, skip, width)
 
 
-def _scan(path: Path, separator: str, skip: int, width: int) -> Scan:
+def _scan(path: Path, separator: str, skip: int, width: int, options: str = "") -> Scan:
     def source(numbers: Collection[int]) -> str:
         types = (f"c{j}: '{'DOUBLE' if j in numbers else 'VARCHAR'}'" for j in range(width))
         return (
             f"read_csv($file, delim = $separator, skip = $skip, columns = {{{', '.join(types)}}}, "
-            f"{_DIALECT}, auto_detect = false, hive_partitioning = false)"
+            f"{_DIALECT}, auto_detect = false, hive_partitioning = false{options})"
         )
 
     return Scan(source, {"file": literal(path), "separator": separator, "skip": skip})
@@ -92,12 +96,9 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
     if separator != ",":
         return separator
     # Decimal commas are as regular as separators: split at them, 1,5;2,5 has the cell 5;2.
-    with path.open("rb") as file:
-        if not any(
-            b";" in line or b"\t" in line for line in itertools.islice(file, skip + HEAD_ROWS)
-        ):
-            return ","
-    rows = [row for row in _first_rows(path, ",", skip).values() if any(row)]
+    if not any(b";" in line or b"\t" in line for line in _first_lines(path, skip)):
+        return ","
+    rows = [row for row in _first_rows(database, path, ",", skip) if any(row)]
     lines = [",".join(row) for row in rows[len(rows) // 2 :]]
     if not any(map(_LOOSE_COMMA.search, lines)):
         for other in ";\t":
@@ -106,12 +107,25 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
     return ","
 
 
-def _first_rows(path: Path, separator: str, skip: int) -> dict[int, Row]:
-    """Rows with as many cells as each has, by their number. Blank lines count, but are no rows."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        records = itertools.islice(enumerate(csv.reader(file, delimiter=separator)), skip, None)
-        rows = ((number, list(map(tidy, cells))) for number, cells in records if cells)
-        return dict(itertools.islice(rows, HEAD_ROWS))
+def _first_lines(path: Path, skip: int) -> list[bytes]:
+    with path.open("rb") as file:
+        return list(itertools.islice(file, skip + 2 * HEAD_ROWS))
+
+
+def _first_rows(
+    database: duckdb.DuckDBPyConnection,
+    path: Path,
+    separator: str,
+    skip: int,
+    count: int = HEAD_ROWS,
+) -> list[Row]:
+    """Rows with as many cells as each has. Only padding is NULL, since no cell is chr(1)."""
+    lines = _first_lines(path, skip)
+    room = max((line.count(separator.encode()) for line in lines), default=0) + 8
+    ragged = ", null_padding = true, nullstr = chr(1), parallel = false"
+    scan = _scan(path, separator, skip, room, ragged)
+    rows = database.sql(f"FROM {scan.source(())} LIMIT {count}", params=scan.arguments).fetchall()
+    return [[tidy(cell) for cell in row if cell is not None] for row in rows]
 
 
 def _may_be_one_column(rows: list[Row], layout: Layout) -> bool:

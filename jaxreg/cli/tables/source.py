@@ -1,6 +1,5 @@
 """A table file, opened with DuckDB. Nothing from the file or its name enters a query's text."""
 
-import csv
 import functools
 import gzip
 import re
@@ -209,7 +208,7 @@ def _in_plain_words() -> Iterator[None]:
             f"the file's text cannot be decoded ({error}). Name its encoding, "
             "as with --encoding cp1252 or --encoding utf-16."
         ) from error
-    except (csv.Error, duckdb.Error, pa.ArrowException, EOFError, OSError, zlib.error) as error:
+    except (duckdb.Error, pa.ArrowException, EOFError, OSError, zlib.error) as error:
         # The rest of DuckDB's message is about options of its own.
         cause = re.split(r"\n+\s*(?:Possible|The search space|file =|LINE \d)", str(error))[0]
         lines = cause.removeprefix("Invalid Input Error: ").strip().splitlines()

@@ -32,6 +32,7 @@ from jaxreg.solvers.solution import History, Solution, Status, stack
 WORTH_THREADS = 2**23
 """Numbers in X."""
 CARD_SPEED_UP = 512
+"""A call on a card takes this many more passes, since waiting for its result is slow."""
 FEATURES_A_READ = 40
 """The moments take about two reads of X, and one more for each this many features."""
 LOOSE_TOL = 1e-6

@@ -108,6 +108,9 @@ class _Search:
 
         All at once, more features would enter than the rows can tell apart.
         """
+        limits = np.abs([self.terms.lower, self.terms.upper]) if self.problem.bounds else 0
+        if np.any((limits > 0) & (limits < np.inf)):
+            return 0  # Features that are held at a bound need no row.
         # A feature of the support has an eagerness of 1 at the alpha that it was fitted for.
         level = self._eagerness(1.0, self.seen[-1][1])[self.terms.l1 > 0].max(initial=0)
         stage, rounds = level * (STRIDE if self.coef.any() else FIRST_STRIDE), 0

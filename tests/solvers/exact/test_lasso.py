@@ -77,13 +77,14 @@ def test_duplicate_columns_do_not_stop_it(shape):
     assert lasso_gap(X, y, Lasso(0.01).fit(X, y).coef_, 0.01) <= 1e-8
 
 
-def test_a_warm_start_at_the_answer_takes_one_round():
+@pytest.mark.parametrize("bounds", [None, (0, None), (-0.1, 0.1)])
+def test_a_warm_start_at_the_answer_takes_one_round(bounds):
     X, y = make_data(200, 1000)
-    model = Lasso(0.02, warm_start=True).fit(X, y)
+    model = Lasso(0.02, bounds=bounds, warm_start=True).fit(X, y)
     assert model.n_iter_ > 1
     assert model.fit(X, y).n_iter_ == 1
     model.set_params(alpha=0.2).fit(X, y)
-    assert_allclose(model.coef_, Lasso(0.2).fit(X, y).coef_, atol=1e-8)
+    assert_allclose(model.coef_, Lasso(0.2, bounds=bounds).fit(X, y).coef_, atol=1e-8)
 
 
 def test_stopping_short_warns_with_the_figures():
