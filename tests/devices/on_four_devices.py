@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import jaxreg
-from jaxreg.data import device_pass, placement
+from jaxreg.data import device_moments, device_pass, placement
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.rows import Borrowed
 from jaxreg.data.spread_rows import rows_where_they_lie
@@ -38,12 +38,14 @@ def addresses(array):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ONLY_OTHER_KERNELS])
 def test_four_devices_give_the_fit_of_one(name, monkeypatch):
     model, make = CASES[name]
-    arrays, read, run = sharded(make()), set(), device_pass._run
-    monkeypatch.setattr(
-        device_pass,
-        "_run",
-        lambda piece, *rest: read.update(addresses(piece.X)) or run(piece, *rest),
-    )
+    arrays, read = sharded(make()), set()
+    for module, program in (device_pass, "_run"), (device_moments, "_products"):
+
+        def spy(piece, *rest, run=vars(module)[program]):
+            read.update(addresses(piece.X))
+            return run(piece, *rest)
+
+        monkeypatch.setattr(module, program, spy)
     if not name.startswith("wide"):  # Those fits copy the features that they work on.
         monkeypatch.delattr(device_pass, "copy_of_features")
     with jax.set_mesh(arrays[0].sharding.mesh):
