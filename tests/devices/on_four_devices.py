@@ -40,8 +40,9 @@ def test_four_devices_give_the_fit_of_one(name, monkeypatch):
     model, make = CASES[name]
     arrays, read = sharded(make()), set()
     for module, program in (device_pass, "_run"), (device_moments, "_products"):
+        run = getattr(module, program)
 
-        def spy(piece, *rest, run=vars(module)[program]):
+        def spy(piece, *rest, run=run):
             read.update(addresses(piece.X))
             return run(piece, *rest)
 
