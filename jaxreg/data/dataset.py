@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
@@ -32,8 +32,6 @@ Result = TypeVar("Result")
 # A thread holds a few copies of its block, and all of them together stay under a quarter of X.
 BLOCKS_A_THREAD = 16
 FEW_FEATURES, FEW_SPARSE_FEATURES = 256, 2048
-NEVER_THREADED = 2**17
-"""BLAS keeps a product of fewer operations on one core by itself."""
 WORTH_SENDING = 2**22
 """Fewer numbers than this take the host less time than a first compilation takes a device."""
 
@@ -147,9 +145,7 @@ class Dataset:
     def blas_threads(self) -> AbstractContextManager[Any]:
         """BLAS as a fit wants it. Passes over tall data bring threads of their own."""
         side = min(self.n_rows, self.n_features)
-        if self.size * side < NEVER_THREADED:
-            return nullcontext()
-        return blas_for(side**2 if self.is_tall or self.is_sparse else self.size)
+        return blas_for(side**2 if self.is_tall or self.is_sparse else self.size, self.size * side)
 
     def moments(self) -> Moments:
         if not self.has_moments:

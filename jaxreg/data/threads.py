@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 
 WORTH_THREADS = 2**20
 """In entries of a matrix."""
+NEVER_THREADED = 2**17
+"""BLAS keeps a product of fewer operations on one core by itself."""
 MOST_ITEMS_A_TASK = 8
 WORKER = "jaxreg-worker"
 
@@ -63,9 +65,10 @@ class _BlasLimit:
 single_threaded_blas = _BlasLimit()
 
 
-def blas_for(size: int) -> AbstractContextManager[Any]:
+def blas_for(size: int, operations: int = NEVER_THREADED) -> AbstractContextManager[Any]:
     """One thread on small matrices, where NumPy's and SciPy's threads spin against each other."""
-    return single_threaded_blas if size < WORTH_THREADS else nullcontext()
+    needs_limit = size < WORTH_THREADS and operations >= NEVER_THREADED
+    return single_threaded_blas if needs_limit else nullcontext()
 
 
 def dot(left: Array, right: Array) -> Array:

@@ -44,9 +44,9 @@ def cholesky(matrix: np.ndarray, worst_condition: float) -> Factor | None:
     unit = ratio(1, scale)
     scaled = matrix * unit
     scaled *= unit[:, None]
-    scaled.flat[:: len(scaled) + 1] = 1
+    np.fill_diagonal(scaled, 1)
     norm = lapack.dlange("1", scaled.T)
-    with blas_for(scaled.size // 4):
+    with blas_for(scaled.size // 4, len(scaled) ** 3):
         upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
     if failed or (inverse_condition := lapack.dpocon(upper, norm)[0]) < 1 / worst_condition:
         return None
@@ -91,6 +91,6 @@ def least_norm(E: Array, target: Array, independent: Array) -> Array:
 
 def solve_upper(upper: Array, target: Array, *, transposed: bool = False) -> Array:
     if isinstance(upper, np.ndarray):
-        with blas_for(target.size):
+        with blas_for(target.size, target.size * len(upper)):
             return lapack.dtrtrs(upper, target, trans=transposed)[0]
     return jax.scipy.linalg.solve_triangular(upper, target, trans=int(transposed))

@@ -66,7 +66,7 @@ def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
     kernel.flat[:: len(kernel) + 1] += is_ridge
     # Centring leaves one direction empty. B has no part in it, so filling it changes no answer.
     empty = problem.fit_intercept * A.root
-    kernel += empty[:, None] * (empty * kernel.diagonal().mean())
+    kernel += np.outer(empty, empty * kernel.diagonal().mean())
     if (factor := cholesky(kernel, ONE_CORRECTION_SUFFICES)) is None:
         return None
     coef, dual, targets = 0.0, 0.0, B.dense().T
@@ -78,8 +78,9 @@ def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
     gap = ratio((error**2).sum(axis=1), B.variance)  # This is the duality gap.
     if np.any(gap > tol):
         return None
-    rank, design = max(factor.independent.sum() - problem.fit_intercept, 0), None
+    design = None
     if not is_ridge:
+        rank = max(factor.independent.sum() - problem.fit_intercept, 0)
         design = Design(rank, factor.root - np.outer(factor.root @ empty, empty))
     params, status = Params(coef, B.mean - coef @ A.mean), judge(gap, tol, int(Status.STALLED))
     return Solution(params, status, np.ones(len(gap), int), gap, "cholesky", design=design)
