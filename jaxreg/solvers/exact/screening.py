@@ -111,8 +111,9 @@ class _Search:
         limits = np.abs([self.terms.lower, self.terms.upper]) if self.problem.bounds else 0
         if np.any((limits > 0) & (limits < np.inf)):
             return 0  # Features that are held at a bound need no row.
-        # A feature of the support has an eagerness of 1 at the alpha that it was fitted for.
-        level = self._eagerness(1.0, self.seen[-1][1])[self.terms.l1 > 0].max(initial=0)
+        # The most eager feature at zero enters just below the alpha that was last fitted.
+        is_waiting = (self.terms.l1 > 0) & (self.coef == 0)
+        level = self._eagerness(1.0, self.seen[-1][1])[is_waiting].max(initial=0)
         stage, rounds = level * (STRIDE if self.coef.any() else FIRST_STRIDE), 0
         while stage > max(alpha / STRIDE**0.5, LAST_STAGE * level) and rounds < most_rounds:
             stage *= STRIDE if self.advance(np.array([stage]), False) else 1
