@@ -76,7 +76,7 @@ class Problem:
 
     def terms(self) -> Terms:
         l1, l2 = self.penalty.weights(self.data.n_features)
-        unlimited = namespace().full(len(l1), float("inf"))
+        unlimited = namespace().zeros(len(l1)) + np.inf
         return Terms(l1, l2, *(self.bounds or (-unlimited, unlimited)))
 
     def intercept(self, coef: Array) -> Array:

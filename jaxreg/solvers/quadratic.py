@@ -117,8 +117,7 @@ def duality_gap(coef: Array, residual: Residual, terms: Terms, spread: Array, yy
     held, sizes = terms.resistance(coef, pull), spread * size
     of_all = sizes.sum(axis=-1, keepdims=True) + yy**0.5
     settled = xp.abs(pull - held) <= 8 * eps * (spread * of_all + terms.l2 * size)
-    # Large coefficients that cancel make the loss itself uncertain.
-    doubt = 2 * eps * (sizes * sizes).sum(axis=-1)
+    doubt = doubt_of(coef, spread * spread)
     if xp is np and yy > 0 and settled.all():
         return doubt / yy
     pull = xp.where(settled, held, pull)
@@ -138,6 +137,21 @@ def duality_gap(coef: Array, residual: Residual, terms: Terms, spread: Array, yy
     return ratio(gap, xp.where(yy > 0, yy, mean_square))
 
 
+def lasso_gap(coefs: Array, quadratic: Quadratic, l1: Array, l2: Array, variance: Array) -> Array:
+    """`duality_gap` of each row in a quarter of the calls, for positive `l1` and no bounds."""
+    pulls = quadratic.xy - quadratic.hessian.times(coefs) - l2 * coefs
+    scale = 1 / (abs(pulls) / l1).max(axis=1, initial=1)
+    along = np.vecdot(pulls, coefs)
+    of_penalty = abs(np.vecdot(abs(coefs), l1) - scale * along)
+    of_loss = (1 - scale) ** 2 * abs(quadratic.yy - coefs.dot(quadratic.xy) - along)
+    return (of_loss + 2 * of_penalty + doubt_of(coefs, variance)) / quadratic.yy
+
+
+def doubt_of(coef: Array, variance: Array) -> Array:
+    """Large coefficients that cancel make the mean square itself this uncertain."""
+    return 2 * epsilon(coef) * (coef * variance * coef).sum(axis=-1)
+
+
 def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 12) -> Array:
     """Power iteration for a positive semi-definite matrix. It approaches from below."""
 
@@ -151,9 +165,9 @@ def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int 
     return xp.linalg.norm(repeat(steps, iterate, start))
 
 
-def rounding_of(diagonal: Array) -> Array:
+def rounding_of(diagonal: Array, margin: int = 16) -> Array:
     """A Gram matrix's own rounding. Added to its diagonal, it lets dependent columns factorise."""
-    return 16 * len(diagonal) ** 0.5 * epsilon(diagonal) * diagonal
+    return margin * len(diagonal) ** 0.5 * epsilon(diagonal) * diagonal
 
 
 def _solve_positive(matrix: Array, target: Array) -> Array:

@@ -23,6 +23,16 @@ class Fit(NamedTuple):
     n_iter: Array
     status: Array
 
+    @classmethod
+    def converged(cls, coefs: np.ndarray, gaps: np.ndarray) -> "Fit":
+        """Fits that took one round each."""
+        statuses = np.zeros(len(gaps), int)
+        return cls(coefs, gaps, statuses + 1, statuses)
+
+    def fill(self, which: slice, other: "Fit") -> None:
+        for field, values in zip(self, other, strict=True):
+            field[which] = values
+
 
 class _Point(NamedTuple):
     coef: Array

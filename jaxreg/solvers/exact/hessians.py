@@ -35,6 +35,9 @@ class Factored:
     def times(self, vectors: Array) -> Array:
         return vectors @ self.matrix
 
+    def row(self, feature: int) -> Array:
+        return self.matrix[feature]
+
     def steps_a_solve(self) -> int:
         return 8
 
@@ -96,7 +99,7 @@ class Factored:
 
 
 class Implicit:
-    """The Hessian of sparse columns, applied through them and never formed."""
+    """The Hessian of columns, applied through them and never formed."""
 
     def __init__(self, columns: Columns) -> None:
         self.columns, self.variance = columns, columns.variance
@@ -108,6 +111,11 @@ class Implicit:
         A = self.columns
         of_means = np.multiply.outer(vectors @ A.offset, A.offset)
         return (A.transposed @ (A.matrix @ vectors.T)).T - of_means
+
+    def row(self, feature: int) -> Array:
+        """For dense columns only."""
+        A = self.columns
+        return A.matrix[:, feature].dot(A.matrix) - A.offset[feature] * A.offset
 
     def steps_a_solve(self) -> int:
         return 16

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxreg._arrays import Array, namespace, tracing
+from jaxreg._arrays import Array, tracing
 from jaxreg._checks import check_count, check_range
 from jaxreg._progress import progress
 from jaxreg.losses import constant_curvature, half_squared_error
@@ -61,23 +62,28 @@ class Exact(Solver):
     ) -> tuple[Fit, Array]:
         """Fits and their intercepts at the `wanted` alphas, for every target."""
         data = problem.data
-        starts = namespace().zeros((data.n_targets, data.n_features)) if init is None else init.coef
         if tracing():
+            starts = jnp.zeros((data.n_targets, data.n_features)) if init is None else init.coef
             fit = traced.active_set_fits(problem, alphas, starts, self.tol_for(data), self.max_iter)
             return Fit(*(field[wanted] for field in fit)), problem.intercept(fit.coef)[wanted]
         # One sparse fit is cheaper from the rows, but the Gram matrix pays once it is shared.
         if data.suits_moments and (data.is_placed or len(alphas) * data.n_targets > 1):
             data.moments()
+
+        def fields_of(index: int) -> list[Array]:
+            options = alphas, None if init is None else init.coef[index], self.tol, self.max_iter
+            fit, intercept = solve_on_host(problem.target(index), *options)
+            return [*fit, intercept]
+
+        if data.n_targets == 1:
+            *fields, intercept = [field[wanted, None] for field in fields_of(0)]
+            return Fit(*fields), intercept
         fits = []
-        with progress("targets", len(starts)) as advance:
-            for index, start in enumerate(starts):
-                options = (alphas, start, float(self.tol), self.max_iter)
-                fit, intercept = solve_on_host(problem.target(index), *options)
-                fits.append((*fit, intercept))
+        with progress("targets", data.n_targets) as advance:
+            for index in range(data.n_targets):
+                fits.append(fields_of(index))
                 advance(1)
-        *fields, intercept = (
-            np.array(field).swapaxes(0, 1)[wanted] for field in zip(*fits, strict=True)
-        )
+        *fields, intercept = (np.stack(field, 1)[wanted] for field in zip(*fits, strict=True))
         return Fit(*fields), intercept
 
 

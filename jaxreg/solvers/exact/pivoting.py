@@ -10,8 +10,7 @@ from scipy.linalg.lapack import dposv
 from jaxreg._arrays import Array
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.exact.hessians import Factored
-from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap, rounding_of
-from jaxreg.solvers.solution import Status
+from jaxreg.solvers.quadratic import Quadratic, Terms, doubt_of, rounding_of
 
 MOST_FREE = 200
 """Past this many, the kernel's updates of one factor cost less than a new factor for each guess."""
@@ -33,21 +32,10 @@ def solve_few(
     max_iter: int,
     n_rows: int,
 ) -> Fit:
-    """As `active_set.solve_path`, for a Hessian that is `Factored`."""
+    """As `active_set.solve_path`, for a Hessian that is `Factored` and a target that varies."""
     guess = _Guess(quadratic, terms, n_rows)
-    coef = guess.start_from(start * (quadratic.yy > 0))
-
-    def gaps_at(coefs: Array) -> Array:
-        points = coefs[0] if len(alphas) == 1 else coefs
-        residuals, scaled = quadratic.residual(points), terms.scaled(_scales(alphas))
-        return duality_gap(points, residuals, scaled, guess.spread, quadratic.yy).reshape(-1)
-
-    coefs, rounds = np.empty((len(alphas), len(start))), np.ones(len(alphas), int)
-    statuses = rounds * int(Status.CONVERGED)
-    if len(alphas) == 1 and np.count_nonzero(coef) and (gaps := gaps_at(coef[None]))[0] <= tol:
-        return Fit(coef[None], gaps, 0 * rounds, statuses)
-
-    by_kernel, done, length = [], 0, 12
+    guess.start_from(start)
+    coefs, by_kernel, done, length = np.empty((len(alphas), len(start))), [], 0, 12
     while done < len(alphas):
         length = max(length, CHEAP_RUN // len(start))
         if (found := guess.run(alphas[done : done + length])) is None:
@@ -58,17 +46,19 @@ def solve_few(
             guess.start_from((found := fit.coef)[-1])
         coefs[done : done + len(found)] = found
         done, length = done + len(found), (length + 3 * len(found)) // 2
-    is_open = ~((gaps := gaps_at(coefs)) <= tol)
+    # A right guess is optimal up to the rounding of a stable solve.
+    fits = Fit.converged(coefs, doubt_of(coefs, guess.variance) / quadratic.yy)
+    is_closed = fits.gap <= tol
     for rest, _ in by_kernel:
-        is_open[rest] = False
-    for index in is_open.nonzero()[0]:
+        is_closed[rest] = True
+    for index in (~is_closed).nonzero()[0]:
         one = slice(index, index + 1)
         by_kernel.append(
             (one, solve_path(quadratic, terms, alphas[one], coefs[index], tol, max_iter))
         )
     for rest, fit in by_kernel:
-        coefs[rest], gaps[rest], rounds[rest], statuses[rest] = fit
-    return Fit(coefs, gaps, np.maximum(rounds, 1), statuses)
+        fits.fill(rest, fit)
+    return fits._replace(n_iter=np.maximum(fits.n_iter, 1)) if by_kernel else fits
 
 
 class _Guess:
@@ -77,13 +67,13 @@ class _Guess:
     def __init__(self, quadratic: Quadratic, terms: Terms, n_rows: int) -> None:
         assert isinstance(quadratic.hessian, Factored)
         self.matrix, self.xy, self.terms = quadratic.hessian.matrix, quadratic.xy, terms
-        variance = quadratic.hessian.diagonal()
-        self.spread, self.varies = np.sqrt(variance), variance > 0
-        self.damping, self.n_rows = rounding_of(variance) / 16, n_rows
+        self.variance = quadratic.hessian.diagonal()
+        self.varies, self.n_rows = self.variance > 0, n_rows
+        self.damping = rounding_of(self.variance, 1)
         self.has_l2, self.is_too_large = np.count_nonzero(terms.l2) > 0, False
         self.is_bounded = np.count_nonzero(np.isfinite([terms.lower, terms.upper])) > 0
 
-    def start_from(self, coef: Array) -> Array:
+    def start_from(self, coef: Array) -> None:
         coef = coef * self.varies
         self.free = coef != 0
         if self.is_bounded:
@@ -91,7 +81,6 @@ class _Guess:
             self.free &= (self.terms.lower < coef) & (coef < self.terms.upper)
         self.best = self.held = coef
         self.signs = np.sign(coef * self.terms.l1)
-        return coef
 
     def run(self, alphas: np.ndarray) -> np.ndarray | None:
         """The optima at the first few alphas, or `None` if the guesses do not settle."""
@@ -178,7 +167,7 @@ class _Guess:
         most: int = max((self.n_rows - n_free) // 4, n_free // 2 if self.has_l2 else 0)
         most = max(1, min(most, len(new)) // caution)
         if len(new) > most:
-            new = new[(excess[new] / self.spread[new]).argsort()[-most:]]
+            new = new[(excess[new] / np.sqrt(self.variance[new])).argsort()[-most:]]
         self.free[new] = True
         if self.is_bounded:
             pull = np.where(coef == 0, pull, coef)

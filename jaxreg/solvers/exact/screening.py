@@ -11,20 +11,26 @@ from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.threads import blas_for
-from jaxreg.solvers.exact.active_set import Fit, solve_path
+from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.hessians import Factored
-from jaxreg.solvers.exact.pivoting import MOST_FREE, solve_few
-from jaxreg.solvers.exact.rounding import reconsidered
+from jaxreg.solvers.exact.homotopy import follow, has_straight_path
+from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments, solve_quadratic
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap
+from jaxreg.solvers.quadratic import Residual, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
 LEAST_GROWTH, GROWTH = 96, 1.2
 """A round adds at most this many features, or this many times the support."""
 LIKELY = 0.97
 """A feature joins the set when its correlation reaches this share of its L1 weight."""
-MOST_ALPHAS_A_READ, WIDEST_STRIDE = 8, 0.82
+NEARLY_CONTENT = 1.01
+"""A feature that is more eager than this earns another round, whatever the gap."""
+MOST_ALPHAS_A_READ = 16
+SMALL_SUPPORT, LONG_STRETCH, SHORT_STRETCH = 200, 0.55, 0.82
+"""How far alpha falls between reads of X. With a large support, a wrong guess costs more."""
+MOST_FOLLOWED = 2**18
+"""Up to this support × working set, the homotopy beats the kernel, though it factorises afresh."""
 FIRST_STRIDE, STRIDE, LAST_STAGE = 0.03, 0.6, 1e-7
 """Of a lead-in, as shares of the alpha that it starts from."""
 KERNEL_ROUNDS = 1000
@@ -35,28 +41,42 @@ SAMPLED_RUN = 8
 
 
 def solve_on_host(
-    problem: Problem, alphas: np.ndarray, start: Array, tol: float, max_iter: int
+    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
 ) -> tuple[Fit, Array]:
-    """The fit at each alpha, and its intercept."""
-    data, terms = problem.data, problem.terms()
-    guess = _guess_from_sample(problem, alphas[0])
+    """The fit at each of the falling alphas, and its intercept."""
+    if start is not None or (followed := by_homotopy(problem, alphas)) is None:
+        return _solve_from(problem, alphas, start, tol, max_iter)
+    fit, intercepts = followed
+    if (is_done := fit.gap <= tol)[first := is_done.argmin()]:
+        return followed
+    start = np.nan_to_num(fit.coef[max(first - 1, 0)], posinf=0, neginf=0)
+    rest, intercepts[first:] = _solve_from(problem, alphas[first:], start, tol, max_iter)
+    fit.fill(slice(first, None), rest)
+    return fit, intercepts
+
+
+def _solve_from(
+    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
+) -> tuple[Fit, Array]:
+    data, guess = problem.data, _guess_from_sample(problem, alphas[0])
     if guess is None and data.has_few_features:
-        return _solve_whole(problem, terms, alphas, start, tol, max_iter)
-    start = np.clip(start, terms.lower, terms.upper)
-    search = _Search(problem, start, tol)
+        return by_moments(problem, alphas, start, tol, max_iter)
+    search = _Search(problem, alphas, start, tol)
     if guess is None:
-        search.look(alphas[:1], start[None, search.set.features])
+        search.look(alphas[:1], search.coef[None, search.set.features])
     else:
         search.set.add(np.setdiff1d(guess, search.set.features))
     fits: list[tuple[Array, ...]] = []
     rounds = 0
     with progress("alphas" if len(alphas) > 1 else "rounds", len(alphas) - 1 or None) as advance:
         while len(fits) < len(alphas):
-            if rounds == 0 and not data.is_tall:
-                rounds = search.lead_in(alphas[len(fits)], max_iter // 2)
             ahead = alphas[len(fits) :][:MOST_ALPHAS_A_READ]
+            is_leap = not fits or ahead[0] < STRIDE * alphas[len(fits) - 1]
+            if rounds == 0 and is_leap and not data.is_tall:
+                rounds = search.lead_in(ahead[0], max_iter // 2)
+            reach = LONG_STRETCH if np.count_nonzero(search.coef) < SMALL_SUPPORT else SHORT_STRETCH
             rounds += 1
-            new = search.advance(ahead[ahead >= WIDEST_STRIDE * ahead[0]], rounds >= max_iter)
+            new = search.advance(ahead[ahead >= reach * ahead[0]], rounds >= max_iter)
             fits += [(coef, gap, rounds, *rest) for coef, gap, *rest in new]
             rounds = 0 if new else rounds
             advance(len(new) if len(alphas) > 1 else 1)
@@ -64,38 +84,19 @@ def solve_on_host(
     return Fit(*fields), intercepts
 
 
-def _solve_whole(
-    problem: Problem, terms: Terms, alphas: np.ndarray, start: Array, tol: float, max_iter: int
-) -> tuple[Fit, Array]:
-    moments = problem.moments()
-    quadratic = Quadratic(Factored(moments.xx), moments.xy[:, 0], moments.yy[0])
-    fit = _solve_quadratic(quadratic, terms, alphas, start, tol, max_iter, problem.data.n_rows)
-    return fit, moments.y_mean[0] - fit.coef @ moments.x_mean
-
-
-def _solve_quadratic(
-    quadratic: Quadratic,
-    terms: Terms,
-    alphas: np.ndarray,
-    start: Array,
-    tol: float,
-    max_iter: int,
-    n_rows: int,
-) -> Fit:
-    if isinstance(quadratic.hessian, Factored) and np.count_nonzero(start) < MOST_FREE:
-        fit = solve_few(quadratic, terms, alphas, start, tol, max_iter, n_rows)
-    else:
-        fit = solve_path(quadratic, terms, alphas, start, tol, max_iter)
-    return reconsidered(fit, quadratic, terms, alphas, tol)
-
-
 class _Search:
-    def __init__(self, problem: Problem, coef: Array, tol: float) -> None:
-        self.problem, self.terms, self.coef, self.tol = problem, problem.terms(), coef, tol
+    def __init__(
+        self, problem: Problem, alphas: np.ndarray, start: Array | None, tol: float
+    ) -> None:
+        self.problem, self.terms, self.tol = problem, problem.terms(), tol
+        self.coef = np.clip(0.0 if start is None else start, self.terms.lower, self.terms.upper)
         self.set = working_set(problem)
-        self.set.add(np.flatnonzero(coef))
+        self.set.add(np.flatnonzero(self.coef))
         self.seen: list[tuple[float, Array]] = []
         """The latest alphas, each with the correlations of all features."""
+        self.is_straight = has_straight_path(problem, alphas[-1])
+        self.finished = self.coef if start is None and len(alphas) > 1 else None
+        """The last optimum, which a straight path can be followed from."""
 
     def look(self, alphas: np.ndarray, coefs: Array) -> Array:
         correlations = self.set.correlations(coefs)
@@ -134,7 +135,9 @@ class _Search:
             eagerness = self._eagerness(alphas[index], correlation)
             eagerness[features] = 0
             if len(missed := np.flatnonzero(eagerness > 1)):
-                gap, status = self._gap_with(missed, alphas[index], correlation), Status.MAX_ITER
+                gap, status = np.inf, Status.MAX_ITER
+                if is_last_round or eagerness.max() < NEARLY_CONTENT:
+                    gap = self._gap_with(missed, alphas[index], correlation)
             elif status == Status.MAX_ITER and not is_rough:
                 status = (
                     Status.STALLED
@@ -145,6 +148,7 @@ class _Search:
                 break
             intercept = self.set.y_mean - coef @ self.set.x_mean
             done.append((self.coef, gap, int(status), intercept))
+            self.finished = self.coef
         return done
 
     def _solve(self, alphas: np.ndarray, most_rounds: int) -> Fit:
@@ -153,11 +157,20 @@ class _Search:
             return Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
         terms = Terms(*(values[features] for values in self.terms))
         quadratic = self.set.quadratic()
-        start, n_rows = self.coef[features], self.problem.data.n_rows
+        start, n_rows, tol = self.coef[features], self.problem.data.n_rows, self.tol / 4
         with blas_for(4 * len(features) ** 2):
-            return _solve_quadratic(
-                quadratic, terms, alphas, start, self.tol / 4, most_rounds, n_rows
-            )
+            if (origin := self._origin()) is not None and isinstance(quadratic.hessian, Factored):
+                fit = follow(quadratic, terms, alphas, origin[features], n_rows)
+                if (fit.gap <= tol).all():
+                    return fit
+            return solve_quadratic(quadratic, terms, alphas, start, tol, most_rounds, n_rows)
+
+    def _origin(self) -> Array | None:
+        """Where the homotopy starts, if that is the way to solve."""
+        if self.finished is None or not self.is_straight:
+            return None
+        size = np.count_nonzero(self.finished) * len(self.set.features)
+        return self.finished if size <= MOST_FOLLOWED else None
 
     def _eagerness(self, alpha: float, correlation: Array) -> Array:
         """Above 1 for a coefficient at zero that would move."""
@@ -180,6 +193,8 @@ class _Search:
         """Add the likeliest features. Returns whether some that surely want in must wait."""
         eagerness, features = self._expected_eagerness(alphas), self.set.features
         is_needed, of_members = self.coef[features] != 0, eagerness[features]
+        if (origin := self._origin()) is not None:
+            is_needed |= origin[features] != 0
         eagerness[features] = 0
         likely, n_sure = np.flatnonzero(eagerness > LIKELY), np.count_nonzero(eagerness > 1)
         growth = min(len(likely), max(LEAST_GROWTH, int(GROWTH * is_needed.sum())))
@@ -219,8 +234,8 @@ def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray | None:
     if (sample := Dataset(*data.subset(rows).block())).total_weight == 0:
         return None
     # A weaker penalty errs on the safe side.
-    alphas, start = np.array([0.7 * alpha]), np.zeros(size)
-    coef = solve_on_host(replace(problem, data=sample), alphas, start, 1e-4, 2)[0].coef[0]
+    on_sample, alphas = replace(problem, data=sample), np.array([0.7 * alpha])
+    coef = _solve_from(on_sample, alphas, None, 1e-4, 2)[0].coef[0]
     guess = np.flatnonzero(coef)
     if data.has_few_features:
         return guess if len(guess) <= size // 4 else None

@@ -88,7 +88,7 @@ def test_a_warm_start_at_the_answer_takes_one_round(bounds):
 
 
 def test_stopping_short_warns_with_the_figures():
-    X, y = make_data(100, 1000)
+    X, y = make_data(100, 2000)
     with pytest.warns(ConvergenceWarning, match=r"gap of .* above tol=1e-08.*max_iter=1\b"):
         model = Lasso(0.001, max_iter=1).fit(X, y)
     assert_allclose(model.gap_, lasso_gap(X, y, model.coef_, 0.001), rtol=1e-6)
