@@ -84,6 +84,11 @@ table_file = _together(
     ),
     count("--skip", least=0, default=0, help="Pass over this many lines at the top."),
     click.option("--encoding", callback=_check_encoding, help="Of the text, if it is not UTF-8."),
+    click.option(
+        "--trust-quotes",
+        is_flag=True,
+        help="Take quoted text for one cell even if its lines look like rows.",
+    ),
 )
 
 problem = _together(

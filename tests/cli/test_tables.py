@@ -141,6 +141,116 @@ def test_stray_quotes_do_not_swallow_rows(fit):
     assert "stray quotes" in fit(table, code=1)
 
 
+def with_notes(notes, position, separator=",", n_rows=400):
+    """The notes, by row, go into a column at this position."""
+    table = [["a", "b", "y"], *([i, i % 7, 1 + 2 * i - 3 * (i % 7)] for i in range(n_rows))]
+    for number, row in enumerate(table):
+        row.insert(position, notes.get(number, "ok" if number else "note"))
+    return "".join(separator.join(map(str, row)) + "\n" for row in table)
+
+
+@pytest.mark.parametrize("position", [0, 2, 3])
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "notes", [{3: '"', 4: '"'}, {2: '"big', 390: '12"'}, {250: '"a', 251: '""', 253: 'b"'}]
+)
+def test_stray_quotes_in_an_unused_column_are_found(fit, notes, separator, position):
+    error = fit(with_notes(notes, position, separator), "--exclude", "note", code=1)
+    assert re.search(f"column 'note', row {min(notes)}: .* stray quotes", error)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("options", [["--features", "a,b"], ["--categories", "note"]])
+def test_stray_quotes_in_a_large_file_are_found(fit, monkeypatch, line_end, options):
+    monkeypatch.setattr(source, "READ_IN_PLACE", 0)
+    monkeypatch.setattr(source, "BLOCK_CELLS", 900)
+    monkeypatch.setattr(plain, "LEAST_BYTES", 0)
+    table = with_notes({350: '"', 360: '"'}, 1).replace("\n", line_end)
+    assert "'note', row 350" in fit(table, *options, code=1)
+
+
+def test_a_stray_quote_in_the_header_is_found(fit):
+    table = with_notes({0: '"note', 5: '12"'}, 3)
+    assert "stray quotes" in fit(table, "--features", "a,b", code=1)
+
+
+def test_stray_quotes_cost_no_predictions(fit, jaxreg_):
+    fit("kind,y\nA,1\nB,2\n", "--save", "model")
+    table = 'kind,note\nA,x\nB,"\nA,x\nB,"\n'
+    assert "stray quotes" in jaxreg_("predict", "model", "-", stdin=table, code=1).stderr
+
+
+def test_stray_quotes_are_found_among_thousands_of_columns(fit):
+    lines = [f"{i},{2 * i},{quote}" + ",0" * 1200 for i, quote in enumerate(' " "  ')]
+    table = "\n".join(lines).replace(" ", "")
+    assert "stray quotes" in fit(table, "--features", "column1", target="column2", code=1)
+
+
+@pytest.mark.parametrize("position", [0, 2, 3])
+@pytest.mark.parametrize(
+    "note",
+    [
+        "Dear Sir,\n\nthanks, and again, thanks,\nAnn",
+        "Flat 2, 12 Main St,\nSpringfield, IL, 62701",
+        "red, green, blue, grey\nred, green, blue, pink\nred, green, blue, teal",
+        "Sizes:\n1,2,3,4\nin stock, mostly\nask first\nby phone",
+    ],
+)
+def test_a_cell_of_several_lines_is_one_cell(fit, note, position):
+    result = fit(with_notes({2: f'"{note}"', 300: f'"{note}"'}, position), "--exclude", "note")
+    assert_clean(result)
+    assert result["scores"]["train"]["rows"] == 400
+
+
+def test_a_cell_that_looks_like_rows_needs_saying(fit):
+    table = with_notes({2: '"Sizes:\n1,2,3,4\n5,6,7,8"'}, 3)
+    assert "--trust-quotes" in fit(table, "--exclude", "note", code=1)
+    assert fit(table, "--exclude", "note", "--trust-quotes")["scores"]["train"]["rows"] == 400
+
+
+@pytest.mark.parametrize("in_place_from", [0, source.READ_IN_PLACE])
+@pytest.mark.parametrize("text", [CLEAN, quoted(CLEAN), EUROPEAN])
+@pytest.mark.parametrize("title", ['"Sales\n', 'Sales,"2024\n\n', '"A\ntitle"\n', "\nA,B,C\n\n"])
+def test_skip_passes_over_any_lines(fit, monkeypatch, title, text, in_place_from):
+    monkeypatch.setattr(source, "READ_IN_PLACE", in_place_from)
+    result = fit(title + text, "--skip", title.count("\n"))
+    assert_clean(result)
+    assert result["scores"]["train"]["rows"] == 6
+
+
+def test_an_unclosed_quote_in_a_title_is_pointed_to_skip(fit):
+    assert "--skip" in fit('"Sales\n' + CLEAN, code=1)
+    assert "Line: 5" in fit('"Sales\n' + with_row("1,2"), "--skip", 1, code=1)
+
+
+@pytest.mark.parametrize("cell", ["1_2", "1_000.5", "1e1_0", "+-1"])
+@pytest.mark.parametrize("row", [1, 3001])
+@pytest.mark.parametrize("form", ["points", "commas", "large", "parquet"])
+def test_what_only_duckdb_takes_for_a_number_is_none(fit, monkeypatch, cell, row, form):
+    lines = long_table("").splitlines()
+    table = "\n".join([*lines[:row], f"{cell},1,2", *lines[row:]])
+    if form == "commas":
+        table = table.replace(",", ";").replace(".", ",").replace("\n5;5;-4\n", "\n5;4,5;-2,5\n")
+    elif form == "parquet":
+        table = parquet(pd.read_csv(io.StringIO(table), dtype={"a": str}))
+    elif form == "large":
+        monkeypatch.setattr(plain, "LEAST_BYTES", 0)
+    assert re.search(f"column 'a', row {row}: '.*' is not a number", fit(table, code=1))
+
+
+@pytest.mark.parametrize("cell", ["-nan", "+NaN", "-nan(ind)"])
+def test_nan_as_c_prints_it_is_missing_in_any_row(fit, cell):
+    for table in with_row(f"{cell},1,2"), long_table(f"{cell},1,2"):
+        assert "values are missing: 1 in 'a'" in fit(table, code=1)
+
+
+def test_a_late_1_comma_234_is_as_ambiguous_as_an_early_one(fit):
+    table = long_table("").replace(",", ";").replace("\n5;5;-4\n", "\n5;4,5;-2,5\n")
+    assert "'a' is ambiguous" in fit(table + "1,250;1;0,5\n", code=1)
+    assert_clean(fit(table + "1,250;1;0,5\n", "--decimal", ","))
+    assert_clean(fit(table + "1,250;1;0,5\n1,5;1;1\n"))
+
+
 def test_late_decimal_commas_make_a_late_point_ambiguous(fit):
     assert "'a' is ambiguous" in fit(long_table("").replace(",", ";") + "1.200;3,5;1\n", code=1)
 

@@ -21,6 +21,8 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _PLAIN = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACERS) for mark, other in (".,", ",.")}
+# As C prints it, and DuckDB reads it: -nan, or nan(ind).
+_NAN = re.compile(r"[+-]?nan(\(\w*\))?", re.IGNORECASE | re.ASCII)
 _FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|#N/A|###+|Err:\d+|[+-]?(?i:inf|infinity)")
 _DRESSED = re.compile(r"[(+−-]?[$€£¥₹]?\s?[+−-]?\d[\d.,\s]*[$€£¥₹%]?[)-]?")
 SUMMARY = re.compile(r"(?i)((grand |sub)?totals?( result)?|sum|mean|average|avg|median|overall):?")
@@ -31,7 +33,7 @@ def tidy(cell: str | None) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in MISSING
+    return cell.lower() in MISSING or bool(_NAN.fullmatch(cell))
 
 
 def marks_totals(cell: str, *, is_alone: bool) -> bool:
@@ -160,8 +162,6 @@ class Tally:
             )
         spellings: dict[str, str] = {}
         for level in levels:
-            if "\n" in level and re.search(r"[,;|\t]\d", level):
-                return f"holds {level[:60]!r}, which may be rows between two stray quotes. Mend it"
             if marks_totals(level, is_alone=level not in self.repeated):
                 return f"holds {level!r}, which may mark a row of totals. Delete that row"
             folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")

@@ -1,22 +1,24 @@
 """How DuckDB is to read a file of separated values: its separator, and where its data starts."""
 
-import codecs
 import glob
 import itertools
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import duckdb
 
 from jaxreg.cli.errors import BadInput
 from jaxreg.cli.tables.cells import tidy
 from jaxreg.cli.tables.layout import HEAD_ROWS, Layout, Row, find_layout
+from jaxreg.cli.tables.quotes import RowShape
 
 # Left to itself, DuckDB can take a row that starts with # for a comment.
 _DIALECT = """comment = '', quote = '"', escape = '"', header = false, compression = 'none'"""
+ODD_NUMBERS = {"_": re.compile(r"_(?<=\d_)\d"), "+-": re.compile(r"\+-")}
+"""DuckDB's cast takes 1_2 for 12, and +-1 for -1. These texts, and where they can mislead it."""
 _LOOSE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 
 
@@ -29,6 +31,7 @@ class Format:
     header: bool | None = None
     skip: int = 0
     encoding: str | None = None
+    trust_quotes: bool = False
 
 
 class Scan(NamedTuple):
@@ -38,6 +41,10 @@ class Scan(NamedTuple):
     """Given the positions of columns that may as well be read as numbers."""
     arguments: dict[str, Any]
     has_empty_rows: bool = True
+    odd: Collection[int] = ()
+    """The positions of the columns that may hold `ODD_NUMBERS`."""
+    shape: RowShape | None = None
+    """Given if quoted cells may hold rows."""
 
 
 def literal(path: Path) -> str:
@@ -64,11 +71,42 @@ def inspect(
         )
     # DuckDB can count blank lines and line breaks in cells among the rows to skip.
     skip = form.skip + layout.first_row
-    lines = [line.removeprefix(codecs.BOM_UTF8) for line in _first_lines(path, form.skip)]
-    if any(not line.strip() or line.count(b'"') % 2 for line in lines):
+    if any(not line.strip() or line.count('"') % 2 for line in first_lines(path, form.skip)):
         while _first_rows(database, path, separator, skip, count=1) not in (head[:1], []):
             skip += 1
-    return layout, [row for row in head if len(row) == width], _scan(path, separator, skip, width)
+    head, scan = [row for row in head if len(row) == width], _scan(path, separator, skip, width)
+    has_quotes, has_odd = _survey(path, skip)
+    in_header = [j for j, name in enumerate(layout.names) if "\n" in name or "\r" in name]
+    if width > 1 and not form.trust_quotes and (has_quotes or in_header):
+        shape = RowShape.of(head, separator, width)
+        for j in in_header:
+            shape.check(layout.names[j], j, f"the name of column {j + 1}")
+        scan = scan._replace(shape=shape)
+    return layout, head, scan._replace(odd=range(width) if has_odd else ())
+
+
+def first_lines(path: Path, skip: int) -> list[str]:
+    with _as_lines(path) as file:
+        return list(itertools.islice(file, skip + 2 * HEAD_ROWS))
+
+
+def _as_lines(path: Path) -> TextIO:
+    """Bad bytes are left for DuckDB, which can say where they are."""
+    return path.open(encoding="utf-8-sig", errors="replace", newline="")
+
+
+def _survey(path: Path, skip: int) -> tuple[bool, bool]:
+    """Whether the rows have a quote, and `ODD_NUMBERS`. It is far quicker than testing cells."""
+    has_quotes = has_odd = False
+    with _as_lines(path) as file:
+        for _ in range(skip):
+            file.readline()
+        while not (has_quotes and has_odd) and (text := file.read(1 << 18) + file.readline()):
+            has_quotes = has_quotes or '"' in text
+            has_odd = has_odd or any(
+                odd[0] in text and pattern.search(text) for odd, pattern in ODD_NUMBERS.items()
+            )
+    return has_quotes, has_odd
 
 
 def _scan(path: Path, separator: str, skip: int, width: int, options: str = "") -> Scan:
@@ -91,12 +129,13 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
     except duckdb.InvalidInputException as error:
         raise BadInput(
             "no separator splits the file into a table. It may have a quote that is never closed, "
-            "or not be UTF-8 text. Give --separator or --encoding to go further."
+            "or not be UTF-8 text. Give --separator or --encoding to go further, or --skip if "
+            "the quote is in a title."
         ) from error
     if separator != ",":
         return separator
     # Decimal commas are as regular as separators: split at them, 1,5;2,5 has the cell 5;2.
-    if not any(b";" in line or b"\t" in line for line in _first_lines(path, skip)):
+    if not any(";" in line or "\t" in line for line in first_lines(path, skip)):
         return ","
     rows = [row for row in _first_rows(database, path, ",", skip) if any(row)]
     lines = [",".join(row) for row in rows[len(rows) // 2 :]]
@@ -107,11 +146,6 @@ def _separator(database: duckdb.DuckDBPyConnection, path: Path, skip: int) -> st
     return ","
 
 
-def _first_lines(path: Path, skip: int) -> list[bytes]:
-    with path.open("rb") as file:
-        return list(itertools.islice(file, skip + 2 * HEAD_ROWS))
-
-
 def _first_rows(
     database: duckdb.DuckDBPyConnection,
     path: Path,
@@ -120,8 +154,8 @@ def _first_rows(
     count: int = HEAD_ROWS,
 ) -> list[Row]:
     """Rows with as many cells as each has. Only padding is NULL, since no cell is chr(1)."""
-    lines = _first_lines(path, skip)
-    room = max((line.count(separator.encode()) for line in lines), default=0) + 8
+    lines = first_lines(path, skip)
+    room = max((line.count(separator) for line in lines), default=0) + 8
     ragged = ", null_padding = true, nullstr = chr(1), parallel = false"
     scan = _scan(path, separator, skip, room, ragged)
     rows = database.sql(f"FROM {scan.source(())} LIMIT {count}", params=scan.arguments).fetchall()

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import itertools
 import re
 import sys
 import zlib
@@ -20,8 +21,8 @@ from tqdm import tqdm
 from jaxreg.cli.errors import BadInput
 from jaxreg.cli.report import printable
 from jaxreg.cli.tables import delimited
-from jaxreg.cli.tables.cells import MISSING, tidy
-from jaxreg.cli.tables.delimited import Format, Scan, literal
+from jaxreg.cli.tables.cells import MISSING, Form, tidy
+from jaxreg.cli.tables.delimited import ODD_NUMBERS, Format, Scan, literal
 from jaxreg.cli.tables.layout import HEAD_ROWS, Layout, Row
 
 BLOCK_CELLS = 1 << 20
@@ -83,21 +84,56 @@ class Table:
         missing cell is NaN, and any other that is no plain number is infinity. Unless `careful`,
         such a cell is null or an error, and no row is called empty: bare casts are twice as fast.
         """
-        columns = [f"{_column(f'c{j}', mark, careful)} AS v{j}" for j, mark in marks.items()]
+        scan, width = self._scan, len(self.layout.names)
+        columns = [f"{self._column(j, mark, careful)} AS v{j}" for j, mark in marks.items()]
         is_empty = "false"
-        if careful and self._scan.has_empty_rows:
-            cells = ", ".join(f"c{j}" for j in range(len(self.layout.names)))
+        if careful and scan.has_empty_rows:
+            cells = ", ".join(f"c{j}" for j in range(width))
             is_empty = f"coalesce({cells}) IS NULL"
-        source = self._scan.source(() if careful else {j for j in marks if marks[j] == "."})
-        query = f"SELECT {', '.join(columns)}, ({is_empty})::TINYINT AS empty FROM {source}"
-        size = max(256, BLOCK_CELLS // len(marks))
+        columns.append(f"({is_empty})::TINYINT AS empty")
+        # A column of numbers needs no watching, since no number has two lines.
+        watched = [j for j in range(width) if scan.shape and not marks.get(j)]
+        if scan.shape and watched:
+            columns.append(f"{scan.shape.suspects(watched)} AS suspects")
+        numbers = {j for j in marks if marks[j] == "." and not careful and j not in scan.odd}
+        query = f"SELECT {', '.join(columns)} FROM {scan.source(numbers)}"
+        size, start = max(256, BLOCK_CELLS // len(marks)), 0
         with _in_plain_words(), _bar("reading", " rows") as bar:
-            relation = self._database.sql(query, params=self._scan.arguments)
+            relation = self._database.sql(query, params=scan.arguments)
             for block in _gathered(relation.to_arrow_reader(size), size):
+                if watched:
+                    self._check_quotes(block["suspects"], watched, start)
                 if (percent := self._database.query_progress()) > 0:
                     bar.total = round((bar.n + len(block)) * 100 / percent)
                 bar.update(len(block))
-                yield block
+                start += len(block)
+                yield block.select(range(len(marks) + 1))
+
+    def _column(self, j: int, mark: str | None, careful: bool) -> str:
+        cell, text = f"c{j}", f"c{j}::VARCHAR"
+        if mark is None:
+            return text
+        # With a decimal comma, a point must not pass for one.
+        plain = cell if mark == "." else f"replace(replace({text}, '.', '?'), ',', '.')"
+        doubts = [f"contains({text}, '{odd}')" for odd in ODD_NUMBERS if j in self._scan.odd]
+        head = (Form.of(row[j]) for row in self.head if "," in row[j])
+        if mark == "," and not self.format.decimal and Form.COMMA not in head:
+            # Only other columns have shown the mark, so 1,234 may yet be over a thousand.
+            doubts.append(rf"if(contains({text}, ','), {text} ~ '.*,\d{{3}}(\D.*)?', false)")
+        if doubts:
+            plain = f"if({' OR '.join(doubts)}, NULL, {plain})"
+        if not careful:
+            return f"cast({plain} AS DOUBLE)"
+        missing = f"lower(trim(coalesce({text}, ''))) IN {MISSING}"
+        return f"coalesce(try_cast({plain} AS DOUBLE), if({missing}, 'nan', 'inf')::DOUBLE)"
+
+    def _check_quotes(self, suspects: pa.Array, positions: list[int], start: int) -> None:
+        if self._scan.shape is None or suspects.null_count == len(suspects):
+            return
+        for row, cells in enumerate(suspects.to_pylist(), start + 1):
+            for j, cell in zip(positions, cells or (), strict=False):
+                if cell:
+                    self._scan.shape.check(cell, j, f"column {self.layout.names[j]!r}, row {row}")
 
 
 @contextmanager
@@ -115,7 +151,7 @@ def open_table(file: str, form: Format) -> Iterator[Table]:
             if magic == b"PAR1":
                 layout, head, scan = _parquet(database, path)
             else:
-                path = _as_utf8(path, magic.startswith(b"\x1f\x8b"), form.encoding, scratch)
+                path = _as_utf8(path, magic.startswith(b"\x1f\x8b"), form, scratch)
                 layout, head, scan = delimited.inspect(database, path, form)
         yield Table(layout, head, path.stat().st_size, form, scratch, database, scan)
 
@@ -146,15 +182,18 @@ def _on_disk(file: str, scratch: Path) -> Path:
     return scratch / "piped"
 
 
-def _as_utf8(path: Path, zipped: bool, encoding: str | None, scratch: Path) -> Path:
-    if not zipped and encoding is None and path.stat().st_size > READ_IN_PLACE:
+def _as_utf8(path: Path, zipped: bool, form: Format, scratch: Path) -> Path:
+    """The text, with no quote in the lines to skip: DuckDB would look for its end."""
+    is_large = not zipped and form.encoding is None and path.stat().st_size > READ_IN_PLACE
+    if is_large and '"' not in "".join(delimited.first_lines(path, form.skip)[: form.skip]):
         return path
     opener: Any = gzip.open if zipped else open
     with (
-        opener(path, "rt", encoding=encoding or "utf-8") as text,
+        opener(path, "rt", encoding=form.encoding or "utf-8") as text,
         open(scratch / "text", "w", encoding="utf-8", newline="\n") as copy,
         _bar("unpacking", " lines") as bar,
     ):
+        copy.writelines("skipped\n" for _ in itertools.islice(text, form.skip))
         while lines := text.readlines(1 << 16):
             copy.write("".join(["\n" if line.isspace() else line for line in lines]))
             bar.update(len(lines))
@@ -165,7 +204,10 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> tuple[Layout, l
     names = [tidy(name) for name in pq.read_schema(path).names]
     aliases = ", ".join(f"c{j}" for j in range(len(names)))
     source = f"read_parquet($file, hive_partitioning = false) AS t({aliases})"
-    scan = Scan(lambda _: source, {"file": literal(path)}, has_empty_rows=False)
+    arguments = {"file": literal(path)}
+    types = database.sql(f"FROM {source} LIMIT 0", params=arguments).types
+    texts = {j for j, kind in enumerate(types) if kind.id == "varchar"}
+    scan = Scan(lambda _: source, arguments, has_empty_rows=False, odd=texts)
     query = f"SELECT columns(*)::VARCHAR FROM {source} LIMIT {HEAD_ROWS}"
     head = database.sql(query, params=scan.arguments).fetchall()
     row_names = {j for j, name in enumerate(names) if name.startswith("__index_level_")}
@@ -182,17 +224,6 @@ def _gathered(pieces: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Record
         waiting.append(piece)
     if waiting:
         yield pa.concat_batches(waiting)
-
-
-def _column(cell: str, mark: str | None, careful: bool) -> str:
-    if mark is None:
-        return f"{cell}::VARCHAR"
-    # With a decimal comma, a point must not pass for one.
-    plain = cell if mark == "." else f"replace(replace({cell}::VARCHAR, '.', '?'), ',', '.')"
-    if not careful:
-        return f"cast({plain} AS DOUBLE)"
-    missing = f"lower(trim(coalesce({cell}::VARCHAR, ''))) IN {MISSING}"
-    return f"coalesce(try_cast({plain} AS DOUBLE), if({missing}, 'nan', 'inf')::DOUBLE)"
 
 
 def _bar(task: str, unit: str) -> Any:
