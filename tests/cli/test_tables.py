@@ -55,6 +55,7 @@ SAME = {
     "thousands spaces": EUROPEAN.replace("1234,5", "1\u00a0234,5"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "minus sign": CLEAN.replace("-", "−"),
+    "full-width digits": CLEAN.translate({ord(c): 0xFEE0 + ord(c) for c in "0123456789.-"}),
     "byte-order mark": "\ufeff" + quoted(CLEAN),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 3),
@@ -167,6 +168,13 @@ def test_stray_quotes_in_a_large_file_are_found(fit, monkeypatch, line_end, opti
     monkeypatch.setattr(plain, "LEAST_BYTES", 0)
     table = with_notes({350: '"', 360: '"'}, 1).replace("\n", line_end)
     assert "'note', row 350" in fit(table, *options, code=1)
+
+
+def test_stray_quotes_are_found_where_the_threads_share_out_a_file(fit):
+    table = with_notes({340_000: '"', 400_000: '"'}, 3, n_rows=420_000)
+    assert "stray quotes" in fit(table, "--exclude", "note", code=1)
+    result = fit(table, "--exclude", "note", "--trust-quotes")
+    assert result["scores"]["train"]["rows"] == 360_000
 
 
 def test_a_stray_quote_in_the_header_is_found(fit):
@@ -359,6 +367,7 @@ BAD = {
     "no rows below": "a,b,y\n",
     "no column to use": "y\n1\n2\n",
     "2 columns are named 'a'": CLEAN.replace("b", "a"),
+    "'Y' differs only in case": CLEAN.upper(),
     "no row is complete": "a,y\n,1\n,2\n",
     "Line: 4": with_row("1,2"),
     "Line: 8": CLEAN + "1,2,3,4\n",

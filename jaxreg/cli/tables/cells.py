@@ -21,6 +21,7 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _PLAIN = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACERS) for mark, other in (".,", ",.")}
+_FULL_WIDTH = {0xFEE0 + ord(letter): letter for letter in "0123456789.+-"}
 # As C prints it, and DuckDB reads it: -nan, or nan(ind).
 _NAN = re.compile(r"[+-]?nan(\(\w*\))?", re.IGNORECASE | re.ASCII)
 _FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|#N/A|###+|Err:\d+|[+-]?(?i:inf|infinity)")
@@ -47,6 +48,8 @@ def number(cell: str, mark: str) -> float | None:
     >>> number("1.234,5", ","), number("1,234", "."), number("1,5", ".")
     (1234.5, 1234.0, None)
     """
+    if not cell.isascii():
+        cell = cell.translate(_FULL_WIDTH)
     if not _NUMBERS[mark].fullmatch(cell):
         return None
     value = float(cell.translate(_PLAIN[mark]))

@@ -74,7 +74,9 @@ def inspect(
     if any(not line.strip() or line.count('"') % 2 for line in first_lines(path, form.skip)):
         while _first_rows(database, path, separator, skip, count=1) not in (head[:1], []):
             skip += 1
-    head, scan = [row for row in head if len(row) == width], _scan(path, separator, skip, width)
+    head = [row for row in head if len(row) == width]
+    # A thread that starts within a cell cannot tell its lines from rows.
+    scan = _scan(path, separator, skip, width, ", parallel = false" * form.trust_quotes)
     has_quotes, has_odd = _survey(path, skip)
     in_header = [j for j, name in enumerate(layout.names) if "\n" in name or "\r" in name]
     if width > 1 and not form.trust_quotes and (has_quotes or in_header):

@@ -23,13 +23,13 @@ class RowShape(NamedTuple):
 
     def suspects(self, positions: Sequence[int]) -> str:
         """SQL for a list of a row's cells at these positions, or NULL if none can hold rows."""
+        cells = [f"c{j}" for j in positions]
         tests = (
-            f"if(contains(c{j}, $separator), (contains(c{j}, chr(10)) OR contains(c{j}, chr(13))) "
-            f"AND len(string_split(c{j}, $separator)) >= {self.width}, false)"
-            for j in positions
+            f"(strlen({c}) >= {self.width} AND (contains({c}, chr(10)) OR contains({c}, chr(13))) "
+            f"AND strlen({c}) - strlen(replace({c}, $separator, '')) >= {self.width - 1})"
+            for c in cells
         )
-        cells = ", ".join(f"c{j}" for j in positions)
-        return f"if({' OR '.join(tests)}, [{cells}], NULL)"
+        return f"if({' OR '.join(tests)}, [{', '.join(cells)}], NULL)"
 
     def check(self, cell: str, position: int, place: str) -> None:
         # The rest of the first and of the last row lies outside the quotes.

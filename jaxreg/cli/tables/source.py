@@ -58,6 +58,10 @@ class Table:
         if len(found) > 1:
             raise BadInput(f"{len(found)} columns are named {name!r}. Give each its own name.")
         if not found:
+            if twins := [each for each in names if each.casefold() == tidy(name).casefold()]:
+                raise BadInput(
+                    f"no column is named {name!r}, but {twins[0]!r} differs only in case."
+                )
             listed = ", ".join(repr(each[:60]) for each in names[:30]) + ", …" * (len(names) > 30)
             no_header = "" if self.layout.has_header else " The first row is taken for data."
             raise BadInput(
@@ -246,6 +250,8 @@ def _in_plain_words() -> Iterator[None]:
         shown = [
             printable(line[:200]) for line in (lines if len(lines) < 5 else lines[:3] + lines[-1:])
         ]
+        if "Parallel CSV Reader" in cause:
+            shown = ["A quoted cell has many lines. Look for stray quotes, or give --trust-quotes."]
         if "unicode" in cause or "state machine" in cause:
             shown.append(
                 "If its encoding or its line ends vary, name the encoding with --encoding."
