@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from jaxreg._arrays import Array, namespace, ratio
+from jaxreg._checks import check_memory
 from jaxreg._progress import progress
 from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.dataset import Dataset
@@ -12,12 +14,14 @@ from jaxreg.selection.folds import split_folds
 from jaxreg.selection.paths import solve_in_any_order
 from jaxreg.selection.recipe import Recipe
 from jaxreg.solvers.exact.method import Exact
-from jaxreg.solvers.exact.spectrum import tall_spectrum, wide_spectrum
+from jaxreg.solvers.exact.spectrum import SAFE_SPREAD, tall_spectrum, wide_spectrum
 from jaxreg.solvers.problem import Problem
 
 MOST_REFITS = 50_000
 NEARLY_ALONE = 1e-7
 """A row whose leverage is this near 1 decides its own fit, and the formula divides 0 by 0."""
+FEW_ALPHAS = 4
+"""Up to here, a factor for each costs less than one spectrum."""
 
 
 def leave_one_out(recipe: Recipe, data: Dataset, alphas: np.ndarray) -> np.ndarray:
@@ -91,7 +95,7 @@ class _TallFormula(NamedTuple):
             means.x_mean,
             means.y_mean,
             spectrum.vectors,
-            spectrum.amounts(alphas).reshape(-1, len(spectrum.of_loss)).T,
+            spectrum.amounts(alphas).T,
             spectrum.inverses(alphas).T / means.weight,
             problem.fit_intercept / means.weight,
         )
@@ -128,12 +132,51 @@ def _sums_per_target(block: Block, formula: _TallFormula) -> Array:
 
 def _wide_formula(problem: Problem, alphas: np.ndarray) -> np.ndarray:
     """A residual is its row's dual coefficient over that row's diagonal of the inverse kernel."""
+    dual, diagonal, room = _by_factors(problem, alphas) or _by_spectrum(problem, alphas)
+    scale = problem.columns()[0].root * (room > NEARLY_ALONE)
+    return ratio(dual, (scale[:, None] * diagonal)[:, :, None], np.nan)
+
+
+class _Inverses(NamedTuple):
+    """What is needed of the inverse kernel at each alpha. Axes: rows, alphas, then targets."""
+
+    dual: np.ndarray
+    diagonal: np.ndarray
+    room: np.ndarray
+    """How much of each row the intercept and the unpenalised features leave."""
+
+
+def _by_spectrum(problem: Problem, alphas: np.ndarray) -> _Inverses:
     spectrum = wide_spectrum(problem, alphas)[2]
-    dual = np.moveaxis(spectrum.amounts(alphas) @ spectrum.vectors.T, -1, 0)
-    reach, data = spectrum.vectors**2, problem.data
-    shares = (np.ones(data.n_rows) if data.weights is None else data.weights) / data.total_weight
-    scale = np.sqrt(shares) * (reach.sum(axis=1) > NEARLY_ALONE)
-    return ratio(dual, (scale[:, None] * reach @ spectrum.inverses(alphas).T)[:, :, None], np.nan)
+    dual, reach = spectrum.vectors @ spectrum.amounts(alphas).T, spectrum.vectors**2
+    diagonal = reach @ spectrum.inverses(alphas).T
+    return _Inverses(dual.reshape(*diagonal.shape, -1), diagonal, reach.sum(axis=1))
+
+
+def _by_factors(problem: Problem, alphas: np.ndarray) -> _Inverses | None:
+    """A Cholesky factor for each alpha, or `None` if the spectrum is quicker or safer."""
+    l2, (A, B) = problem.terms().l2, problem.columns()
+    # Centring leaves this direction empty. It is filled, and then taken out of each inverse,
+    # which would cancel the digits of a row that has most of the weight.
+    empty, size = problem.fit_intercept * A.root, len(A.root)
+    if len(alphas) > FEW_ALPHAS or not l2.all() or (room := 1 - empty**2).min() < 0.5:
+        return None
+    check_memory(f"the products of {size:,} rows", 6 * size**2)
+    kernel, targets = A.kernel(1 / np.sqrt(l2)), B.dense()
+    filling = kernel.diagonal().mean()
+    kernel = blas.dsyr(filling, empty, a=kernel.T, overwrite_a=True)
+    norm, duals, diagonals = lapack.dlange("1", kernel), [], []
+    for alpha in alphas:
+        shifted = kernel.copy("F")
+        shifted[np.diag_indices(size)] += alpha
+        upper, failed = lapack.dpotrf(shifted, overwrite_a=True)
+        is_least = alpha == alphas.min()
+        if failed or (is_least and lapack.dpocon(upper, norm + alpha)[0] < 1 / SAFE_SPREAD):
+            return None
+        duals.append(lapack.dpotrs(upper, targets)[0])
+        inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
+        diagonals.append(np.einsum("ij,ij->i", inverse, inverse) - empty**2 / (filling + alpha))
+    return _Inverses(np.stack(duals, axis=1), np.stack(diagonals, axis=1), room)
 
 
 def _by_refits(recipe: Recipe, data: Dataset, alphas: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from sklearn import model_selection as splitters
 from jaxreg import ElasticNet, ElasticNetCV, Lasso, LassoCV, Ridge, RidgeCV
 from jaxreg.data import host_pass
 from tests.data_sets import load, synthetic, weights_for
+from tests.selection.test_paths import in_mixed_units
+from tests.solvers.exact.test_direct import exact_ridge
 
 ALPHAS = [1.0, 0.2, 0.03]
 TIGHT = {"tol": 1e-13, "max_iter": 10**6}
@@ -132,6 +134,39 @@ def test_leave_one_out_equals_refits(shape, options):
     assert_allclose(model.cv_results_, expected, 1e-6)
     errors = weights @ (expected - y[:, None]) ** 2 / len(y)
     assert_allclose(RidgeCV(alphas, **options).fit(X, y, weights).cv_curve_.error, errors, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(8, 9), (14, 6)])
+@pytest.mark.parametrize("orders", [8, 16])
+def test_leave_one_out_keeps_its_digits_in_any_units(shape, orders):
+    X, y = in_mixed_units(*shape, orders)
+    alphas = np.logspace(-orders - 4, orders + 2, 4)
+
+    def error(row, alpha):
+        fit = exact_ridge(np.delete(X, row, axis=0), np.delete(y, row), alpha)
+        return y[row] - fit[0] - X[row] @ fit[1:]
+
+    errors = np.vectorize(error)(np.arange(len(y))[:, None], alphas)
+    found = RidgeCV(alphas, store_cv_results=True).fit(X, y).cv_results_
+    assert_allclose(np.sqrt(found), np.abs(errors), 0, 1e-8)
+
+
+@pytest.mark.parametrize("alphas", [[30, 0.01, 2], [30, 0.01, 2, 1, 500]])
+@pytest.mark.parametrize("heaviest", [1, 1e6])
+def test_wide_leave_one_out_equals_refits_for_few_alphas_and_for_many(alphas, heaviest):
+    X, y = synthetic(12, 40)
+    weights = weights_for(y) * np.r_[heaviest, 0, np.ones(10)]
+    model = RidgeCV(alphas, scoring="r2", store_cv_results=True).fit(X, y, weights)
+    assert_allclose(model.cv_results_, left_out_predictions(Ridge(), X, y, weights, alphas), 1e-7)
+
+
+def test_leave_one_out_joins_alphas_that_need_other_bases():
+    x = 300 + np.arange(20.0)[:, None]
+    X, y, alphas = x ** [1, 2, 3, 4], np.sin(x[:, 0] / 5), np.logspace(-12, 24, 4)
+    fits = [[exact_ridge(np.delete(X, i, 0), np.delete(y, i), a) for a in alphas] for i in (0, 9)]
+    exact = [fit @ np.r_[1, X[i]] for fit, i in zip(np.array(fits), (0, 9), strict=True)]
+    model = RidgeCV(alphas, degree=4, scoring="r2", store_cv_results=True).fit(x, y)
+    assert_allclose(model.cv_results_[[0, 9]], exact, 0, 1e-6)
 
 
 @pytest.mark.parametrize(("name", "degree"), [("gasoline", 1), ("boston", 2)])

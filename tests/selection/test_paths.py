@@ -8,6 +8,7 @@ import jaxreg
 from benchmarks.harness import lasso_gap
 from jaxreg import ElasticNet
 from tests.data_sets import load, synthetic, weights_for
+from tests.solvers.exact.test_direct import exact_ridge
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (30, 300)])
@@ -64,6 +65,27 @@ def test_the_ridge_grid_runs_from_almost_nothing_to_almost_least_squares():
     found, full = jaxreg.path(X, y, l1_ratio=0), jaxreg.solve(X, y).params.coef
     assert np.abs(found.coefs[0]).max() < 0.02 * np.abs(full).max()
     assert_allclose(found.coefs[-1], full, atol=1e-3)
+
+
+def in_mixed_units(n_rows, n_features, orders):
+    """Features whose scales span these orders of magnitude, and which all matter."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, n_features))
+    y = X.mean(axis=1) + rng.normal(size=n_rows) / 10
+    return X * rng.permutation(np.logspace(-orders / 2, orders / 2, n_features)), y
+
+
+@pytest.mark.parametrize("n_rows", [11, 7, 20])
+@pytest.mark.parametrize("orders", [7, 8, 12])
+@pytest.mark.parametrize("n_free", [0, 2])
+def test_a_ridge_path_keeps_its_digits_in_any_units(n_rows, orders, n_free):
+    X, y = in_mixed_units(n_rows, 12, orders)
+    factor = (np.arange(12) >= n_free) * 1.0
+    found = jaxreg.path(X, np.c_[y, -y], 0, 6, penalty_factor=factor)
+    exact = np.array([exact_ridge(X, y, n_rows * alpha * factor) for alpha in found.alphas])
+    assert found.converged.all()
+    for coefs, sign in zip(found.coefs, [1, -1], strict=True):
+        assert_allclose(coefs * X.std(0), sign * exact[:, 1:] * X.std(0), 0, 1e-10)
 
 
 def test_a_constant_target_has_a_finite_path():
