@@ -15,7 +15,6 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from jaxreg.cli.errors import BadInput
@@ -205,7 +204,9 @@ def _as_utf8(path: Path, zipped: bool, form: Format, scratch: Path) -> Path:
 
 
 def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> tuple[Layout, list[Row], Scan]:
-    names = [tidy(name) for name in pq.read_schema(path).names]
+    from pyarrow.parquet import read_schema  # Text files need not wait for this.
+
+    names = [tidy(name) for name in read_schema(path).names]
     aliases = ", ".join(f"c{j}" for j in range(len(names)))
     source = f"read_parquet($file, hive_partitioning = false) AS t({aliases})"
     arguments = {"file": literal(path)}
