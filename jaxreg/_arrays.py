@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import find_top_trace
 
 Array: TypeAlias = Any
 """A NumPy array, a JAX array or tracer, or a number."""
@@ -23,12 +23,12 @@ _HOST = (np.ndarray, np.generic, float, int)
 
 # Names load on first use, so this module may be imported in the middle of a trace.
 with jax.core.eval_context():
-    _OUTSIDE_TRANSFORMS = get_opaque_trace_state()
+    _OUTSIDE_TRANSFORMS = find_top_trace(())
 
 
 def tracing() -> bool:
     """Whether this code is running under `jit`, `vmap`, `grad` or another transform."""
-    return get_opaque_trace_state() != _OUTSIDE_TRANSFORMS
+    return find_top_trace(()) is not _OUTSIDE_TRANSFORMS
 
 
 def namespace(*arrays: Array) -> Any:
@@ -47,13 +47,18 @@ def as_floats(values: Array) -> Array:
 
 def epsilon(array: Array) -> float:
     """The spacing of floats at 1, in the precision of `array`."""
-    return float(np.finfo(array.dtype).eps)
+    return 2.0**-52 if array.dtype == np.float64 else float(np.finfo(array.dtype).eps)
+
+
+def is_all(conditions: np.ndarray) -> bool:
+    """`.all()` in a quarter of the time, which small fits notice."""
+    return bool(np.count_nonzero(conditions) == conditions.size)
 
 
 def ratio(numerator: Array, denominator: Array, default: Array = 0.0) -> Array:
     """The quotient where the denominator is positive, and `default` elsewhere."""
     if isinstance(numerator, _HOST) and isinstance(denominator, _HOST) and type(default) is float:
-        if isinstance(denominator, float) and denominator > 0:
+        if is_all(np.greater(denominator, 0.0)):
             return np.divide(numerator, denominator)
         xp: Any = np
     else:

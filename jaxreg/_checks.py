@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._arrays import Array, as_floats, namespace, tracing
+from jaxreg._arrays import Array, as_floats, is_all, namespace, tracing
+
+_CHOICES = (str, bool, np.bool_, type(None))
 
 
 def is_traced(value: Any) -> bool:
@@ -41,8 +43,9 @@ def check_finite(name: str, array: Array) -> None:
     if is_traced(array):
         return
     values = array.data if is_sparse(array) else array
-    xp = np if tracing() else namespace(values)  # Values on a device are checked there.
-    if np.isfinite(values).all() if xp is np else _is_finite(values):
+    # Values on a device are checked there.
+    xp = np if type(values) is np.ndarray or tracing() else namespace(values)
+    if is_all(np.isfinite(values)) if xp is np else _is_finite(values):
         return
     index = np.unravel_index(np.argmin(np.asarray(xp.isfinite(values))), np.shape(values))
     kind = "NaN" if np.asarray(xp.isnan(values))[index] else "infinity"
@@ -84,18 +87,20 @@ def check_range(
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    is_integer = isinstance(value, (int, numbers.Integral)) and not isinstance(value, bool)
+    if not is_integer or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
     return int(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+    if not isinstance(value, _CHOICES) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
 def check_flag(name: str, value: Any) -> None:
-    check_choice(name, value, (True, False))
+    if type(value) is not bool:
+        check_choice(name, value, (True, False))
 
 
 def check_per_feature(name: str, value: Array, n_features: int) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxreg._arrays import Array
+from jaxreg.data.sparse_gram import gram_of
 from jaxreg.data.threads import map_reduce
 
 SAMPLED_ROWS = 32
@@ -93,12 +94,8 @@ class Columns:
 
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
-        if self.is_sparse and other is self:
-            products = self._over_bands(lambda _, band, turned: _dense(turned @ band), np.add)
-        else:
-            products = _dense(self.transposed @ other.matrix)
-        products -= np.outer(self.offset, other.offset)
-        return products
+        products = _gram(self.matrix) if other is self else _dense(self.transposed @ other.matrix)
+        return _less_outer(products, self.offset, other.offset)
 
     @functools.cached_property
     def variance(self) -> np.ndarray:
@@ -118,7 +115,7 @@ class Columns:
 
     @functools.cached_property
     def _plain_kernel(self) -> np.ndarray:
-        offset, products = self.offset, _dense(self.matrix @ self.transposed)
+        offset, products = self.offset, _gram(self.transposed)
         pair = np.array([self.matrix @ offset - (offset @ offset / 2) * self.root, self.root])
         products -= pair.T @ pair[::-1].copy()
         return products
@@ -173,6 +170,18 @@ def _band(matrix: Any, rows: slice) -> Any:
     )
     band.indptr = starts - starts[0]
     return band
+
+
+def _gram(matrix: Any) -> np.ndarray:
+    return matrix.T @ matrix if isinstance(matrix, np.ndarray) else gram_of(matrix)
+
+
+def _less_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In place and by bands, so that the outer product never leaves the cache."""
+    step = 1 + 2**15 // (1 + len(right))
+    for start in range(0, len(left), step):
+        matrix[start : start + step] -= left[start : start + step, None] * right
+    return matrix
 
 
 def _dense(matrix: Any) -> np.ndarray:

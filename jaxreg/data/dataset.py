@@ -52,16 +52,28 @@ class Dataset:
     features: np.ndarray | None = None
     """The features in use, counted after expansion, if not all."""
     known: dict[str, Moments] = field(default_factory=dict)
+    n_rows: int = field(init=False)
+    n_features: int = field(init=False)
+    n_targets: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        (n_rows, n_columns), features = self.X.shape, self.features
+        vars(self).update(
+            n_rows=n_rows if self.rows is None else len(self.rows),
+            n_features=self.expansion.n_terms(n_columns) if features is None else len(features),
+            n_targets=self.Y.shape[1],
+        )
 
     @classmethod
     def checked(cls, X: Any, y: Any, sample_weight: Any = None, degree: int = 1) -> "Dataset":
         """Check the user's arrays. X's values are checked by the first pass that reads them."""
-        X = check_matrix(X, sparse=not tracing())
-        if not tracing():
+        is_traced = tracing()
+        X = check_matrix(X, sparse=not is_traced)
+        if not is_traced:
             X, y, sample_weight = map(placement.by_rows, (X, y, sample_weight))
         Y, weights = check_targets(y, X.shape[0]), check_weights(sample_weight, X.shape[0])
         expansion = check_degree(degree, X.shape[1])
-        if tracing():
+        if is_traced:
             check_finite("X", X)
             dtype = jnp.result_type(X := as_floats(X), Y)
             weights = None if weights is None else weights.astype(dtype)
@@ -73,20 +85,6 @@ class Dataset:
             else np.asarray(Y, float)
         )
         return cls(X, Y, weights, expansion)
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.X.shape[0]) if self.rows is None else len(self.rows)
-
-    @functools.cached_property
-    def n_features(self) -> int:
-        if self.features is not None:
-            return len(self.features)
-        return self.expansion.n_terms(self.X.shape[1])
-
-    @property
-    def n_targets(self) -> int:
-        return int(self.Y.shape[1])
 
     @property
     def is_tall(self) -> bool:

@@ -17,11 +17,14 @@ from jaxreg.data.threads import dot
 if TYPE_CHECKING:
     from jaxreg.data.dataset import Dataset
 
+FEW_NUMBERS = 2**13
 NARROW, LONG = 8, 2048
 """BLAS is slow to square a long block of so few columns, and quick to multiply it by each."""
 
 
 def host_moments(data: "Dataset") -> Moments:
+    if data.size <= FEW_NUMBERS:
+        return _of_few(data.block(0, data.n_rows), data.total_weight)
     sample = data.sample()
     values = np.concatenate([sample.X, sample.Y], axis=1)
     origin, size = shift_of(values), sample.X.shape[1]
@@ -37,6 +40,24 @@ def host_moments(data: "Dataset") -> Moments:
             break
         origin = np.append(moments.x_mean, moments.y_mean)  # The sample misled.
     return moments
+
+
+def _of_few(block: Block, weight: float) -> Moments:
+    """Centring so few numbers outright takes less time than choosing an origin."""
+    X, Y, weights = block
+    n_rows, size = X.shape
+    columns = np.empty((size + Y.shape[1], n_rows))
+    columns[:size], columns[size:] = X.T, Y.T
+    shares = np.zeros(n_rows) + 1 / n_rows if weights is None else weights / (weight or 1)
+    # Measured from an actual row, a constant column is exactly zero.
+    first = columns[:, shares.argmax(), None].copy()
+    columns -= first
+    offset = columns.dot(shares)
+    columns -= offset[:, None]
+    columns *= np.sqrt(shares)
+    products, mean = columns.dot(columns.T), first[:, 0] + offset
+    xx, xy, yy = products[:size, :size], products[:size, size:], products.diagonal()[size:]
+    return Moments(float(weight), mean[:size], mean[size:], xx, xy, yy)
 
 
 def _products(block: Block, origin: np.ndarray, unit: float) -> np.ndarray:

@@ -1,12 +1,11 @@
 """The one pass that finds a data set's moments, and with them any value that is not finite."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxreg._arrays import Array, namespace, tracing
+from jaxreg._arrays import Array, is_all, namespace, tracing
 from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.columns import Columns
 from jaxreg.data.device_moments import device_moments
@@ -60,10 +59,10 @@ def _has_few_targets(data: "Dataset") -> bool:
 
 
 def _checked(data: "Dataset", moments: Moments) -> Moments:
-    variance = moments.variance
-    if not (math.isfinite(variance.max()) and math.isfinite(moments.yy.max())):
+    variance = moments.xx.diagonal() if moments.xx.ndim == 2 else moments.xx
+    if not (is_all(np.isfinite(variance)) and is_all(np.isfinite(moments.yy))):
         data.refuse_values()
-    if variance.min() < TINY**2 and np.any((variance < TINY**2) & _is_tiny(moments.x_mean)):
+    if np.count_nonzero(is_flat := variance < TINY**2) and _is_tiny(moments.x_mean[is_flat]).any():
         raise ValueError("a column of X is too small: its squares underflow float64. Rescale it")
     return moments
 

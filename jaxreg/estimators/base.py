@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from jaxreg._arrays import Array
+from jaxreg._arrays import Array, is_all
 from jaxreg._checks import check_bounds, check_choice, check_count, check_flag
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
@@ -181,7 +181,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
     def _solve(self, problem: Problem, alpha: Array = 1.0, init: Params | None = None) -> Solution:
         """Solve with the penalty scaled by `alpha`, which may be one number a target."""
         solver = self._solver(problem.loss, problem.penalty)
-        if np.ndim(alpha) == 0:
+        if isinstance(alpha, float):
             problem = problem.scaled(alpha)
             if (data := for_solver(problem.data, solver)) is not problem.data:
                 problem = replace(problem, data=data)
@@ -200,7 +200,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         dtype = np.float32 if is_float32 else np.float64
         coef: Array = np.array(solution.params.coef, dtype)
         intercept: Array = np.array(solution.params.intercept, dtype)
-        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+        if not (is_all(np.isfinite(coef)) and is_all(np.isfinite(intercept))):
             raise ValueError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         single = solution.only_target() if len(coef) == 1 else solution
         is_column = is_column and not self._flattens_column_y

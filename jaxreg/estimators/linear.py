@@ -146,13 +146,15 @@ class Ridge(SingleFit):
 
     def _model(self, data: Dataset, loss: Loss) -> tuple[Recipe, Array]:
         alpha = check_range("alpha", self.alpha, ndim=1)
+        recipe = self._recipe(data, l2(1.0), summed=True, loss=loss)
+        if isinstance(alpha, float):
+            return recipe, alpha
         if np.size(alpha) not in (1, data.n_targets):
             raise ValueError(
                 f"alpha must be a number or one for each of the {data.n_targets} targets, got "
                 f"{np.size(alpha)}. For one weight a feature, use penalty_factor"
             )
         alpha = np.asarray(alpha, float)
-        recipe = self._recipe(data, l2(1.0), summed=True, loss=loss)
         return recipe, alpha.item() if alpha.size == 1 else alpha
 
 

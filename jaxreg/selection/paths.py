@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg._arrays import Array, full_precision, namespace, ratio, tracing
+from jaxreg._arrays import Array, full_precision, is_all, namespace, ratio, tracing
 from jaxreg._checks import check_count, check_flag, check_per_feature, check_range
 from jaxreg.data.dataset import Dataset
 from jaxreg.penalties import Penalty, elastic_net
@@ -15,6 +15,7 @@ from jaxreg.solvers.api import like_data, on_host
 from jaxreg.solvers.exact.method import Exact
 from jaxreg.solvers.exact.working_set import working_set
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver
+from jaxreg.solvers.quadratic import Terms
 from jaxreg.solvers.solution import Solution
 from jaxreg.solvers.transforms import differentiable
 
@@ -71,9 +72,9 @@ def path(
         with data.blas_threads():
             grid = alpha_grid(problem, alphas, eps)
             solution = solve_in_any_order(differentiable(Exact(tol)), problem, grid)
-        *fits, converged = jax.tree.map(
-            lambda field: field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1),
-            (*solution.params, solution.gap, solution.converged),
+        *fits, converged = (
+            field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1)
+            for field in (*solution.params, solution.gap, solution.converged)
         )
         grid, coefs, intercepts, gaps = like_data((grid, *fits), X, y)
         return Path(grid, coefs, intercepts, gaps, converged)
@@ -99,13 +100,13 @@ def alpha_grid(problem: Problem, alphas: Any, eps: float) -> Array:
     if not isinstance(alphas, numbers.Integral):
         return check_alphas(alphas)
     xp, data = namespace(), problem.data
-    steps = xp.linspace(0, 1, check_count("alphas", alphas))
+    steps = xp.arange(count := check_count("alphas", alphas)) / max(count - 1, 1)
     eps = check_range("eps", eps, most=1, positive=True)
     if data.suits_moments:  # The path will need them anyway.
         data.moments()
     terms = problem.terms()
-    top = alpha_max(problem)
-    if not tracing() and terms.l1.any():
+    top = alpha_max(problem, terms)
+    if not tracing() and np.count_nonzero(terms.l1):
         return (top or 1) * eps**steps
     variances = ratio(problem.marginals().variance, terms.l2)
     is_ridge = ~xp.any(terms.l1 > 0) & xp.any(variances > 0)
@@ -114,9 +115,11 @@ def alpha_grid(problem: Problem, alphas: Any, eps: float) -> Array:
     return top * xp.where(is_ridge, eps * RIDGE_BOTTOM * least / top, eps) ** steps
 
 
-def alpha_max(problem: Problem) -> Array:
+def alpha_max(problem: Problem, terms: Terms) -> Array:
     """The least multiple of the penalty at which no penalised coefficient moves, for any target."""
-    xp, terms = namespace(), problem.terms()
+    xp = namespace()
+    if xp is np and problem.data.has_moments and problem.bounds is None and is_all(terms.l1):
+        return (abs(problem.moments().xy.T) / terms.l1).max()
     resting, penalised = xp.clip(0, terms.lower, terms.upper), terms.l1 > 0
     margin = 1.0
     coefs = xp.tile(resting, (problem.data.n_targets, 1))
@@ -146,7 +149,7 @@ def _correlation(problem: Problem, coef: Array) -> Array:
 def solve_in_any_order(solver: Solver, problem: Problem, alphas: Array) -> Solution:
     """Warm starts work from the largest alpha down, whatever order the result is wanted in."""
     xp = namespace()
-    if xp is np and (alphas[1:] <= alphas[:-1]).all():
+    if xp is np and is_all(alphas[1:] <= alphas[:-1]):
         return solver.solve_path(problem, alphas)
     order = xp.argsort(-alphas)
     return jax.tree.map(

@@ -103,7 +103,7 @@ def choose_solver(
 
 def on_host(tree: PyTree) -> PyTree:
     """Outside a transform, small inputs are worked on in NumPy and float64."""
-    if tree is None or tracing():
+    if tree is None or all(type(leaf) is float for leaf in jax.tree.leaves(tree)) or tracing():
         return tree
     return jax.tree.map(lambda leaf: np.asarray(leaf, float)[()], tree)
 

@@ -91,7 +91,8 @@ class Problem:
         return replace(self, data=self.data.targets(slice(index, index + 1)))
 
     def scaled(self, alpha: Array) -> "Problem":
-        return replace(self, penalty=self.penalty.scaled(alpha))
+        penalty = self.penalty.scaled(alpha)
+        return Problem(self.data, penalty, self.bounds, self.fit_intercept, self.loss)
 
 
 class Solver(abc.ABC):

@@ -149,7 +149,7 @@ def lasso_gap(coefs: Array, quadratic: Quadratic, l1: Array, l2: Array, variance
 
 def doubt_of(coef: Array, variance: Array) -> Array:
     """Large coefficients that cancel make the mean square itself this uncertain."""
-    return 2 * epsilon(coef) * (coef * variance * coef).sum(axis=-1)
+    return 2 * epsilon(coef) * namespace(coef).vecdot(coef * variance, coef)
 
 
 def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 12) -> Array:

@@ -1,6 +1,5 @@
 """A summary as a data set, so that the solvers need no second form for streams."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -38,13 +37,9 @@ class Surrogate(Dataset):
         rows = _stand_ins(in_expansion)
         return cls(*rows, expansion, known=known, summary=summary, in_expansion=in_expansion)
 
-    @property
-    def n_rows(self) -> int:
-        return int(self.summary.n_rows)
-
-    @functools.cached_property
-    def n_features(self) -> int:
-        return self.summary.root.n_features
+    def __post_init__(self) -> None:
+        n_rows, n_features = int(self.summary.n_rows), self.summary.root.n_features
+        vars(self).update(n_rows=n_rows, n_features=n_features, n_targets=self.Y.shape[1])
 
     @property
     def total_weight(self) -> Array:

@@ -39,7 +39,7 @@ class Factorised(NamedTuple):
 
 def solve_tall(problem: Problem, tol: Array) -> Solution:
     if tracing():
-        problem, factor, coef, _, row_space = _by_qr(problem)
+        problem, factor, coef, _, row_space = by_qr(problem)
         coef = least_norm(row_space, row_space @ coef, factor.independent)
         return solution_of(problem, coef, rounding_loss(problem, factor, coef), tol, "qr")
     return solve_factorised(problem, factorise(problem), tol)
@@ -78,9 +78,9 @@ def factorise(problem: Problem) -> Factorised:
     """The cheapest factor that can be refined to full accuracy."""
     # A penalty is diagonal in plain powers, and often makes them well conditioned too.
     is_ridge = problem.penalty.l2 is not None and np.count_nonzero(problem.penalty.l2)
-    attempt = problem if is_ridge else _in_centred_powers(problem)
+    attempt = problem if is_ridge else in_centred_powers(problem)
     found = by_cholesky(attempt, REFINABLE_CONDITION)
-    return found or _by_qr(_in_centred_powers(problem) if is_ridge else attempt)
+    return found or by_qr(in_centred_powers(problem) if is_ridge else attempt)
 
 
 def by_cholesky(problem: Problem, worst_condition: float) -> Factorised | None:
@@ -94,7 +94,7 @@ def by_cholesky(problem: Problem, worst_condition: float) -> Factorised | None:
     return Factorised(problem, factor, factor.solve(moments.xy), root)
 
 
-def _in_centred_powers(problem: Problem) -> Problem:
+def in_centred_powers(problem: Problem) -> Problem:
     data = problem.data
     if data.expansion.degree == 1 or not problem.fit_intercept:
         return problem
@@ -103,7 +103,7 @@ def _in_centred_powers(problem: Problem) -> Problem:
     return replace(problem, data=data.in_basis(basis))
 
 
-def _by_qr(problem: Problem) -> Factorised:
+def by_qr(problem: Problem) -> Factorised:
     """QR of the rows themselves, which does not square their condition number."""
     data, xp = problem.data, namespace()
     size, triangle = data.n_features, Kernel(_triangle, (problem.marginals(),))

@@ -4,13 +4,14 @@ At each kink one feature enters or leaves, which sweeps the Hessian on that feat
 change of rank one, so only the changes are kept, and a kink costs one product with them.
 """
 
+import bisect
 import math
 
 import numpy as np
 from scipy.linalg.blas import daxpy, dtrsm
 from scipy.linalg.lapack import dpotrf
 
-from jaxreg._arrays import Array
+from jaxreg._arrays import Array, is_all
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.problem import Problem
@@ -24,9 +25,9 @@ MOST_SWEPT = 2**21
 
 def has_straight_path(problem: Problem, last_alpha: float, *, holds_l2: bool = False) -> bool:
     """An L2 term bends it, unless that is held as it is at a single alpha."""
-    terms = problem.terms()
-    is_plain = problem.bounds is None and (holds_l2 or not np.count_nonzero(terms.l2))
-    return bool(is_plain and last_alpha > 0 and np.count_nonzero(terms.l1) == len(terms.l1))
+    l1, l2 = problem.penalty.l1, problem.penalty.l2
+    is_plain = problem.bounds is None and (holds_l2 or l2 is None or not np.count_nonzero(l2))
+    return bool(is_plain and last_alpha > 0 and l1 is not None and is_all(np.asarray(l1)))
 
 
 @np.errstate(all="ignore")
@@ -36,16 +37,17 @@ def follow(
     """Fits at falling alphas, from zero or an earlier optimum. Heed the gaps: rounding adds up."""
     ridge = alphas[0] * terms.l2
     tableau = _Tableau(quadratic, terms.l1, ridge, start, n_rows)
-    waiting, states = alphas.tolist()[::-1], []
-    while True:
+    rising, waiting = alphas.tolist()[::-1], len(alphas)
+    states = np.empty((3, len(alphas), len(ridge)))
+    while waiting:
         feature, kink = tableau.next_kink()
-        while waiting and waiting[-1] >= kink:
-            states.append(tableau.state.copy())
-            waiting.pop()
-        if not waiting or tableau.count == len(tableau.sweeps):
-            break
-        tableau.sweep(feature)
-    level, slope, signs = np.array(states + [tableau.state] * len(waiting)).swapaxes(0, 1)
+        kink = 0 if tableau.count == len(tableau.sweeps) else kink
+        if rising[waiting - 1] >= kink:
+            first, waiting = len(alphas) - waiting, bisect.bisect_left(rising, kink, 0, waiting)
+            states[:, first : len(alphas) - waiting] = tableau.state[:, None]
+        if waiting:
+            tableau.sweep(feature)
+    level, slope, signs = states
     scaled = level - alphas[:, None] * slope
     coefs = np.where(scaled * signs > 0, scaled / (tableau.variance + ridge), 0)
     gaps = lasso_gap(coefs, quadratic, alphas[:, None] * terms.l1, ridge, tableau.variance)
@@ -56,7 +58,12 @@ class _Tableau:
     """level − alpha·slope is a feature's correlation or, in use, its coefficient × curvature."""
 
     def __init__(
-        self, quadratic: Quadratic, l1: np.ndarray, ridge: np.ndarray, start: Array | None, n_rows: int
+        self,
+        quadratic: Quadratic,
+        l1: np.ndarray,
+        ridge: np.ndarray,
+        start: Array | None,
+        n_rows: int,
     ) -> None:
         assert isinstance(quadratic.hessian, Factored | Implicit)
         self.hessian, self.l1, self.ridge, size = quadratic.hessian, l1, ridge, len(l1)

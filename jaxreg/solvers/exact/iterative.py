@@ -36,7 +36,7 @@ def in_few_steps(problem: Problem, tol: float) -> Solution | None:
     data = problem.data
     (side, length), entries = sorted(data.X.shape), data.X.nnz
     # Rough times, in nanoseconds.
-    a_factor = 10 * entries**2 / length + 30 * side**2 + side**3 / 50
+    a_factor = 2 * entries**2 / length + 10 * entries + 15 * side**2 + side**3 / 50
     a_step = 60_000 + 2 * entries + 8 * length
     if (steps := int(a_factor / 2 / a_step / data.n_targets)) < FEWEST_STEPS:
         return None

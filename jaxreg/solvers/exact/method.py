@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg._arrays import Array, tracing
 from jaxreg._checks import check_count, check_range
 from jaxreg._progress import progress
+from jaxreg.data.dataset import Dataset
 from jaxreg.losses import constant_curvature, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
@@ -67,7 +68,7 @@ class Exact(Solver):
             fit = traced.active_set_fits(problem, alphas, starts, self.tol_for(data), self.max_iter)
             return Fit(*(field[wanted] for field in fit)), problem.intercept(fit.coef)[wanted]
         # One sparse fit is cheaper from the rows, but the Gram matrix pays once it is shared.
-        if data.suits_moments and (data.is_placed or len(alphas) * data.n_targets > 1):
+        if data.suits_moments and (len(alphas) * data.n_targets > 1 or _has_cheap_moments(data)):
             data.moments()
 
         def fields_of(index: int) -> list[Array]:
@@ -85,6 +86,13 @@ class Exact(Solver):
                 advance(1)
         *fields, intercept = (np.stack(field, 1)[wanted] for field in zip(*fits, strict=True))
         return Fit(*fields), intercept
+
+
+def _has_cheap_moments(data: Dataset) -> bool:
+    """Whether they cost less than the few reads of X that a working set takes."""
+    if not data.is_sparse:
+        return data.is_placed
+    return bool(data.X.nnz**2 / data.X.shape[0] + data.n_features**2 <= 12 * data.X.nnz + 2**18)
 
 
 def _direct_route(problem: Problem) -> Callable[[Problem, Array], Solution]:

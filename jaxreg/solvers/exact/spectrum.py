@@ -13,9 +13,9 @@ from jaxreg.solvers.exact.direct import (
     HARMLESS_CONDITION,
     REFINABLE_CONDITION,
     Factorised,
-    _by_qr,
-    _in_centred_powers,
+    by_qr,
     factorise,
+    in_centred_powers,
 )
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import Solution, Status, judge
@@ -72,7 +72,7 @@ def tall_spectrum(
         return _joined(lower, tall_spectrum(problem, alphas[alphas >= middle], spread), middle)
     if found.row_space is None and found.factor.condition * at_least > REFINABLE_CONDITION:
         # The middle penalty has hidden that the moments hold too few digits for the least.
-        found = _by_qr(_in_centred_powers(found.problem))
+        found = by_qr(in_centred_powers(found.problem))
         shares, vectors = _components(found)
     targets = vectors.T @ found.problem.marginals().xy
     return found.problem, Spectrum(vectors, 1 - shares, shares / middle, targets)
