@@ -284,7 +284,10 @@ class Dataset:
         largest = max(ROOMY_BLOCK, least_rows * self.n_features)
         numbers = max(SMALLEST_BLOCK, min(largest, size // (2 * BLOCKS_A_THREAD)))
         width = self.n_features if self.expansion.degree == 1 else self.expansion.n_terms(columns)
-        step = max(numbers // width, min(least_rows, 256))
+        # A block may always be as large as a Gram matrix. An even count keeps two cores busy.
+        longest = max(numbers // width, min(least_rows, max(256, self.n_features)))
+        step = -(-self.n_rows // (2 * -(-self.n_rows // (2 * longest))))
+        step = self.n_rows if self.n_rows <= numbers // width else step
 
         def run(start: int) -> Result:
             with np.errstate(all="ignore"):  # What overflows is found in the totals.

@@ -165,7 +165,7 @@ def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int 
     return xp.linalg.norm(repeat(steps, iterate, start))
 
 
-def rounding_of(diagonal: Array, margin: int = 16) -> Array:
+def rounding_of(diagonal: Array, margin: float = 16) -> Array:
     """A Gram matrix's own rounding. Added to its diagonal, it lets dependent columns factorise."""
     return margin * len(diagonal) ** 0.5 * epsilon(diagonal) * diagonal
 

@@ -93,13 +93,14 @@ def test_a_near_perfect_fit_keeps_the_digits_of_its_errors():
 
 
 @pytest.mark.parametrize("cv", [10, splitters.KFold(10, shuffle=True, random_state=0)])
-def test_all_folds_of_tall_data_take_one_pass(monkeypatch, cv):
-    read, summarise = [], host_pass._products
+@pytest.mark.parametrize(("n_rows", "reader"), [(500, "_of_few"), (50_000, "_products")])
+def test_all_folds_of_tall_data_take_one_pass(monkeypatch, cv, n_rows, reader):
+    read, summarise = [], getattr(host_pass, reader)
     monkeypatch.setattr(
-        host_pass, "_products", lambda b, **k: read.append(len(b.X)) or summarise(b, **k)
+        host_pass, reader, lambda b, *a, **k: read.append(len(b.X)) or summarise(b, *a, **k)
     )
-    ElasticNetCV(l1_ratio=[0.5, 1], cv=cv, standardize=True).fit(*synthetic(500))
-    assert sum(read) == 500
+    ElasticNetCV(l1_ratio=[0.5, 1], cv=cv, standardize=True).fit(*synthetic(n_rows))
+    assert sum(read) == n_rows
 
 
 def test_the_one_standard_error_rule():

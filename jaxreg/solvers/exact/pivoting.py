@@ -1,29 +1,31 @@
-"""For a small support: guess which coefficients are free, solve for them, and correct the guess.
+"""Guess which coefficients are free, solve for them, and correct the guess.
 
-That takes a handful of small solves, which is less than calling compiled code, and one guess often
-serves a run of alphas. It can cycle, so the active-set kernel takes over wherever it fails.
+That takes a handful of solves, and one guess often serves a run of alphas. It can cycle, so the
+active-set kernel takes over wherever it fails.
 """
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from jaxreg._arrays import Array
+from jaxreg._arrays import Array, is_all
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.exact.hessians import Factored
-from jaxreg.solvers.quadratic import Quadratic, Terms, doubt_of, rounding_of
+from jaxreg.solvers.quadratic import Quadratic, Terms, doubt_of, duality_gap, rounding_of
 
-MOST_FREE = 200
-"""Past this many, the kernel's updates of one factor cost less than a new factor for each guess."""
 MOST_GUESSES = 60
 CHEAP_RUN = 300
 """Trying a guess on this many alphas times features costs little more than on one."""
 CHEAP_FACTORS = 24
-"""Up to this many features, a factor for each alpha of a run is worth making in advance."""
+"""Up to this many free features, a factor for each alpha of a run is worth making in advance."""
+FRESH_FACTORS = 160
+"""Up to this many, a new factor costs less than updating one."""
+FACTORS_ALONG_A_PATH = 600
+"""Past this many, a factor for each L2 weight costs more than the kernel's reuse of one."""
 ENTRY = 1 + 1e-12
 """At exactly the alpha where a feature would enter, rounding must not let it."""
 
 
-def solve_few(
+def solve_by_pivots(
     quadratic: Quadratic,
     terms: Terms,
     alphas: np.ndarray,
@@ -38,27 +40,30 @@ def solve_few(
     coefs, by_kernel, done, length = np.empty((len(alphas), len(start))), [], 0, 12
     while done < len(alphas):
         length = max(length, CHEAP_RUN // len(start))
-        if (found := guess.run(alphas[done : done + length])) is None:
+        is_too_large = len(alphas) > 1 and guess.takes_factors_over(FACTORS_ALONG_A_PATH)
+        if is_too_large or (found := guess.run(alphas[done : done + length])) is None:
             # A support that is too large only grows along a path.
-            rest = slice(done, None if guess.is_too_large else done + 1)
+            rest = slice(done, None if is_too_large else done + 1)
             fit = solve_path(quadratic, terms, alphas[rest], guess.best, tol, max_iter)
             by_kernel.append((rest, fit))
             guess.start_from((found := fit.coef)[-1])
         coefs[done : done + len(found)] = found
         done, length = done + len(found), (length + 3 * len(found)) // 2
-    # A right guess is optimal up to the rounding of a stable solve.
+
+    # A right guess is optimal up to the rounding of a new factor. An updated one may lose more.
     fits = Fit.converged(coefs, doubt_of(coefs, guess.variance) / quadratic.yy)
-    is_closed = fits.gap <= tol
-    for rest, _ in by_kernel:
-        is_closed[rest] = True
-    for index in (~is_closed).nonzero()[0]:
-        one = slice(index, index + 1)
-        by_kernel.append(
-            (one, solve_path(quadratic, terms, alphas[one], coefs[index], tol, max_iter))
-        )
+    if guess.hessian.factor is not None:
+        scaled, spread = terms.scaled(alphas[:, None]), np.sqrt(guess.variance)
+        fits.gap[:] = duality_gap(coefs, quadratic.residual(coefs), scaled, spread, quadratic.yy)
+    if is_all(is_closed := fits.gap <= tol) and not by_kernel:
+        return fits
     for rest, fit in by_kernel:
+        is_closed[rest] = True
         fits.fill(rest, fit)
-    return fits._replace(n_iter=np.maximum(fits.n_iter, 1)) if by_kernel else fits
+    for index in np.flatnonzero(~is_closed):
+        one = slice(index, index + 1)
+        fits.fill(one, solve_path(quadratic, terms, alphas[one], coefs[index], tol, max_iter))
+    return fits._replace(n_iter=np.maximum(fits.n_iter, 1))
 
 
 class _Guess:
@@ -66,12 +71,15 @@ class _Guess:
 
     def __init__(self, quadratic: Quadratic, terms: Terms, n_rows: int) -> None:
         assert isinstance(quadratic.hessian, Factored)
-        self.matrix, self.xy, self.terms = quadratic.hessian.matrix, quadratic.xy, terms
-        self.variance = quadratic.hessian.diagonal()
-        self.varies, self.n_rows = self.variance > 0, n_rows
-        self.damping = rounding_of(self.variance, 1)
-        self.has_l2, self.is_too_large = np.count_nonzero(terms.l2) > 0, False
+        self.hessian, self.xy, self.terms = quadratic.hessian, quadratic.xy, terms
+        self.variance = self.hessian.diagonal()
+        self.varies, self.n_rows = self.variance > 0.0, n_rows
+        self.damping, self.has_l2 = rounding_of(self.variance, 1), np.count_nonzero(terms.l2) > 0
         self.is_bounded = np.count_nonzero(np.isfinite([terms.lower, terms.upper])) > 0
+
+    def takes_factors_over(self, size: int) -> bool:
+        """Whether each alpha would take a factor of its own, of more than this size."""
+        return bool(self.has_l2 and np.count_nonzero(self.free) > size)
 
     def start_from(self, coef: Array) -> None:
         coef = coef * self.varies
@@ -84,7 +92,7 @@ class _Guess:
 
     def run(self, alphas: np.ndarray) -> np.ndarray | None:
         """The optima at the first few alphas, or `None` if the guesses do not settle."""
-        if self.has_l2 and np.count_nonzero(self.free) > CHEAP_FACTORS:
+        if len(alphas) > 1 and self.takes_factors_over(CHEAP_FACTORS):
             alphas = alphas[:1]
         scales = _scales(alphas)
         l1, l2 = scales * self.terms.l1, scales * self.terms.l2 if self.has_l2 else None
@@ -92,7 +100,7 @@ class _Guess:
         for count in range(MOST_GUESSES):
             if (coefs := self._solve(l1, l2)) is None:
                 return None
-            pulls = self.xy - coefs.dot(self.matrix)
+            pulls = self.xy - self.hessian.times(coefs)
             excess = self._excess(coefs, pulls, l1, l2)
             wrong = excess > 0 if coefs.ndim == 1 else (excess > 0) | self._blocked(coefs)
             if not np.count_nonzero(wrong):
@@ -121,19 +129,20 @@ class _Guess:
         ridges = self.damping if l2 is None else self.damping + l2
         while True:
             index, coefs, rest = self.free.nonzero()[0], np.zeros(l1.shape), targets
-            self.is_too_large = len(index) > MOST_FREE
             if self.is_bounded:
                 coefs += self.held * ~self.free
-                rest = targets - _first(coefs).dot(self.matrix)
-            if self.is_too_large or len(index) == 0:
-                return None if self.is_too_large else coefs
-            system, rest = self.matrix.take(index, 0).take(index, 1), rest.take(index, -1)
+                rest = targets - self.hessian.times(_first(coefs))
+            if len(index) == 0:
+                return coefs
             if ridges.ndim == 2:
-                systems = system + ridges.take(index, 1)[:, :, None] * np.eye(len(index))
-                coefs[:, index] = np.linalg.solve(systems, rest[:, :, None])[:, :, 0]
+                systems = self.hessian.block(index) + ridges[:, index, None] * np.eye(len(index))
+                coefs[:, index] = np.linalg.solve(systems, rest[:, index, None])[:, :, 0]
+            elif len(index) > FRESH_FACTORS:
+                coefs += self.hessian.solve(self.free, self.terms.l2 if l2 is None else l2, rest, 1)
             else:
+                system = self.hessian.block(index)
                 system.ravel()[:: len(index) + 1] += ridges[index]
-                _, coefs.T[index], failed = dposv(system.T, rest.T, 1, 1, 1)
+                _, coefs.T[index], failed = dposv(system.T, rest.take(index, -1).T, 1, 1, 1)
                 if failed:
                     return None
             if not np.count_nonzero(blocked := self._blocked(coef := _first(coefs))):

@@ -34,6 +34,8 @@ MOST_FOLLOWED = 2**18
 FIRST_STRIDE, STRIDE, LAST_STAGE = 0.03, 0.6, 1e-7
 """Of a lead-in, as shares of the alpha that it starts from."""
 KERNEL_ROUNDS = 1000
+SMALL_GRAM = 1500
+"""Up to this many features, a single fit on known moments is quicker with no working set."""
 WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
 SAMPLED_RUN = 8
@@ -59,7 +61,8 @@ def _solve_from(
     problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
 ) -> tuple[Fit, Array]:
     data, guess = problem.data, _guess_from_sample(problem, alphas[0])
-    if guess is None and data.has_few_features:
+    is_single = data.has_moments and len(alphas) == 1 and data.n_features <= SMALL_GRAM
+    if guess is None and (data.has_few_features or is_single):
         return by_moments(problem, alphas, start, tol, max_iter)
     search = _Search(problem, alphas, start, tol)
     if guess is None:
@@ -158,7 +161,7 @@ class _Search:
         terms = Terms(*(values[features] for values in self.terms))
         quadratic = self.set.quadratic()
         start, n_rows, tol = self.coef[features], self.problem.data.n_rows, self.tol / 4
-        with blas_for(4 * len(features) ** 2):
+        with blas_for(len(features) ** 2 // 4):
             if (origin := self._origin()) is not None and isinstance(quadratic.hessian, Factored):
                 fit = follow(quadratic, terms, alphas, origin[features], n_rows)
                 if (fit.gap <= tol).all():
@@ -199,12 +202,13 @@ class _Search:
         likely, n_sure = np.flatnonzero(eagerness > LIKELY), np.count_nonzero(eagerness > 1)
         growth = min(len(likely), max(LEAST_GROWTH, int(GROWTH * is_needed.sum())))
         is_spare = ~is_needed & (of_members < LIKELY)
-        if not isinstance(self.set, FromPasses):
-            is_spare[self.set.gram.base] = False  # Giving these away would cost the factor.
-        elif np.count_nonzero(~is_spare) + growth > WORTH_A_PASS * len(eagerness):
-            self.problem.data.moments()
+        data, size = self.problem.data, np.count_nonzero(~is_spare) + growth
+        if size > WORTH_A_PASS * data.n_features and data.suits_moments and not data.has_moments:
+            data.moments()
             self.set = working_set(self.problem)
             self.set.add(features)
+        if not isinstance(self.set, FromPasses):
+            is_spare[self.set.gram.base] = False  # Giving these away would cost the factor.
         new = np.sort(likely[np.argsort(-eagerness[likely])[:growth]])
         self.set.add(new, np.flatnonzero(is_spare))
         return bool(n_sure > growth and self.seen[-1][0] <= alphas[0])

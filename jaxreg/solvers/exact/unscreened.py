@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxreg._arrays import Array
+from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit, solve_path
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
-from jaxreg.solvers.exact.pivoting import MOST_FREE, solve_few
+from jaxreg.solvers.exact.pivoting import solve_by_pivots
 from jaxreg.solvers.exact.rounding import reconsidered
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Terms
@@ -34,7 +35,8 @@ def by_moments(
     options = quadratic, terms, alphas, start, tol
     # With no rounds, the kernel only judges the start.
     if start is None or len(alphas) > 1 or not (fit := solve_path(*options, 0)).gap[0] <= tol:
-        fit = solve_quadratic(*options, max_iter, problem.data.n_rows)
+        with blas_for(len(x_mean) ** 2 // 4, len(x_mean) ** 3):
+            fit = solve_quadratic(*options, max_iter, problem.data.n_rows)
     return fit, y_mean - fit.coef.dot(x_mean)
 
 
@@ -48,9 +50,8 @@ def solve_quadratic(
     n_rows: int,
 ) -> Fit:
     start = np.zeros(len(terms.l1)) if start is None else start
-    is_small = isinstance(quadratic.hessian, Factored) and np.count_nonzero(start) < MOST_FREE
-    if is_small and quadratic.yy > 0:
-        fit = solve_few(quadratic, terms, alphas, start, tol, max_iter, n_rows)
+    if isinstance(quadratic.hessian, Factored) and quadratic.yy > 0:
+        fit = solve_by_pivots(quadratic, terms, alphas, start, tol, max_iter, n_rows)
     else:
         fit = solve_path(quadratic, terms, alphas, start, tol, max_iter)
     return reconsidered(fit, quadratic, terms, alphas, tol)

@@ -11,7 +11,7 @@ from sklearn import linear_model
 
 from benchmarks.harness import alpha_max, lasso_gap, make_data
 from jaxreg import ConvergenceWarning, ElasticNet, Lasso, LinearRegression
-from jaxreg.solvers.exact.hessians import Factored
+from jaxreg.solvers.exact.updated_factor import UpdatedFactor
 from tests.data_sets import load, synthetic, weights_for
 
 
@@ -158,8 +158,8 @@ def test_coefficients_held_far_from_zero_are_certified():
 @pytest.mark.parametrize("share", [1e-3, 1e-5])
 def test_a_lasso_that_nearly_interpolates_wide_data_takes_few_factors(monkeypatch, share):
     X, y = make_data(250, 1500)
-    alpha, forget, factors = share * alpha_max(X, y), Factored._forget, []
-    monkeypatch.setattr(Factored, "_forget", lambda self: factors.append(forget(self)))
+    alpha, begin, factors = share * alpha_max(X, y), UpdatedFactor.__init__, []
+    monkeypatch.setattr(UpdatedFactor, "__init__", lambda self: factors.append(begin(self)))
     model = Lasso(alpha).fit(X, y)
     assert lasso_gap(X, y, model.coef_, alpha) <= 1e-8
     assert np.count_nonzero(model.coef_) < 250
