@@ -58,7 +58,11 @@ def is_all(conditions: np.ndarray) -> bool:
 def ratio(numerator: Array, denominator: Array, default: Array = 0.0) -> Array:
     """The quotient where the denominator is positive, and `default` elsewhere."""
     if isinstance(numerator, _HOST) and isinstance(denominator, _HOST) and type(default) is float:
-        if is_all(np.greater(denominator, 0.0)):
+        if (
+            denominator > 0
+            if isinstance(denominator, float)
+            else is_all(np.greater(denominator, 0))
+        ):
             return np.divide(numerator, denominator)
         xp: Any = np
     else:

@@ -19,6 +19,8 @@ def is_traced(value: Any) -> bool:
 
 def real_array(name: str, values: Any) -> Array:
     """`values` as an array of real numbers, in their own dtype and without a copy if possible."""
+    if is_pandas(values):  # NumPy's own conversion takes thirty times as long.
+        values = values.to_numpy()
     if type(values) is np.ndarray and values.dtype.kind == "f":
         return values
     if is_sparse(values):
@@ -125,7 +127,11 @@ def check_memory(what: str, n_floats: float) -> None:
 
 
 def is_sparse(X: Any) -> bool:
-    return hasattr(X, "tocsr")
+    return hasattr(type(X), "tocsr")
+
+
+def is_pandas(values: Any) -> bool:
+    return hasattr(type(values), "iloc")
 
 
 def check_matrix(X: Any, *, sparse: bool = False) -> Array:

@@ -30,7 +30,7 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
             matrix = part.block().X
             shift = shift_of(matrix[data.typical_rows]) if centre else None
             matrix = matrix - (0 if shift is None else shift)
-            matrix *= root[:, None]
+            matrix *= root[0] if data.weights is None else root[:, None]
             return Columns.of_shifted(matrix, root, shift)
     check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
     shift = rough_means(part) if centre else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxreg._arrays import Array
+from jaxreg._arrays import Array, is_all
 from jaxreg.data.sparse_gram import gram_of
 from jaxreg.data.threads import map_reduce
 
@@ -95,7 +95,7 @@ class Columns:
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
         products = _gram(self.matrix) if other is self else _dense(self.transposed @ other.matrix)
-        return _less_outer(products, self.offset, other.offset)
+        return less_outer(products, self.offset, other.offset)
 
     @functools.cached_property
     def variance(self) -> np.ndarray:
@@ -107,7 +107,7 @@ class Columns:
 
     def kernel(self, scales: np.ndarray) -> np.ndarray:
         """A·diag(scales²)·Aᵀ: the rows' products with each other."""
-        if np.ptp(scales) == 0:
+        if is_all(scales == scales[0]):
             return self._plain_kernel * scales[0] ** 2
         return Columns(
             self.matrix * scales, self.root, self.offset * scales, self.mean
@@ -176,7 +176,7 @@ def _gram(matrix: Any) -> np.ndarray:
     return matrix.T @ matrix if isinstance(matrix, np.ndarray) else gram_of(matrix)
 
 
-def _less_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def less_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """In place and by bands, so that the outer product never leaves the cache."""
     step = 1 + 2**15 // (1 + len(right))
     for start in range(0, len(left), step):

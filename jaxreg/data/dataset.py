@@ -180,8 +180,8 @@ class Dataset:
     def typical_rows(self) -> slice | np.ndarray:
         """A few of the rows in use, evenly spaced by weight."""
         if self.weights is None:
-            return slice(None, None, max(1, self.n_rows // SAMPLED_ROWS))
-        return spaced_by_weight(self.weights[self.index()])
+            return slice(None, None, max(8, self.n_rows // SAMPLED_ROWS))
+        return spaced_by_weight(self.weights[self.index()])[:: 1 if self.n_rows > 256 else 4]
 
     def sample(self) -> Block:
         """The typical rows."""

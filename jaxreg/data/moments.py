@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg._arrays import Array, namespace, ratio
+from jaxreg._arrays import Array, either, namespace, ratio
 from jaxreg.data.blocks import Block
 from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of
 
@@ -77,12 +77,16 @@ class Moments(NamedTuple):
         dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
         between = ours * theirs
         # Moving from the heavier mean is exact for equal means, and where one side has no weight.
-        xp = namespace(total, dx)
+        x_mean, y_mean = either(
+            ours >= theirs,
+            lambda: (self.x_mean + theirs * dx, self.y_mean + theirs * dy),
+            lambda: (other.x_mean - ours * dx, other.y_mean - ours * dy),
+        )
         return Moments(
             total,
-            xp.where(ours >= theirs, self.x_mean + theirs * dx, other.x_mean - ours * dx),
-            xp.where(ours >= theirs, self.y_mean + theirs * dy, other.y_mean - ours * dy),
-            ours * self.xx + theirs * other.xx + _square(xp.sqrt(between) * dx, self.xx),
+            x_mean,
+            y_mean,
+            ours * self.xx + theirs * other.xx + _square(between**0.5 * dx, self.xx),
             ours * self.xy + theirs * other.xy + (between * dx)[:, None] * dy[None],
             ours * self.yy + theirs * other.yy + between * dy * dy,
         )

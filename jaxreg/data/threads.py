@@ -7,10 +7,11 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import copy_context
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
@@ -28,7 +29,6 @@ WORTH_THREADS = 2**20
 NEVER_THREADED = 2**17
 """BLAS keeps a product of fewer operations on one core by itself."""
 MOST_ITEMS_A_TASK = 8
-WORKER = "jaxreg-worker"
 
 
 class _BlasLimit:
@@ -80,7 +80,7 @@ def dot(left: Array, right: Array) -> Array:
 @functools.cache
 def _pool(workers: int) -> ThreadPoolExecutor:
     """Starting threads takes as long as a small pass, so they are kept."""
-    return ThreadPoolExecutor(workers, WORKER)
+    return ThreadPoolExecutor(workers, "jaxreg-worker")
 
 
 if hasattr(os, "register_at_fork"):
@@ -94,30 +94,61 @@ def map_reduce(
     description: str,
     most_threads: int,
 ) -> Result:
-    """Fold the results in the items' order, so that the total does not depend on timing."""
-    if len(items) == 1 or threading.current_thread().name.startswith(WORKER):
-        return functools.reduce(combine, map(work, items))
+    """Fold the results in the items' order, so that the total does not depend on timing.
+
+    The caller works too. Waking it for each result would cost a short pass a third of its time.
+    """
+    if len(items) == 1:
+        return work(items[0])
     size = min(max(len(items) // 16, 1), MOST_ITEMS_A_TASK)
-    tasks = [items[start : start + size] for start in range(0, len(items), size)]
-    device = jax.default_device.value
+    tasks = deque(enumerate(items[start : start + size] for start in range(0, len(items), size)))
+    total, device = _OrderedTotal(combine), jax.default_device.value
 
-    def run(task: Sequence[Item]) -> Result:
+    def take_tasks(report: Callable[[int], None]) -> None:
+        reported = 0
         with full_precision(), jax.default_device(device):  # JAX's settings belong to a thread.
-            return functools.reduce(combine, map(work, task))
+            try:
+                for position, task in _drained(tasks):
+                    total.add(position, functools.reduce(combine, map(work, task)))
+                    report(-reported + (reported := total.count))
+            finally:
+                tasks.clear()  # After an error or Ctrl-C, the others stop too.
 
-    total: Any = None
     with single_threaded_blas as threads, progress(description, len(tasks)) as advance:
-        pool = _pool(workers := min(threads, most_threads))
-        # A short queue bounds the memory of waiting results, and the wait after Ctrl-C.
-        queue: deque[Future[Result]] = deque(pool.submit(run, t) for t in tasks[: 2 * workers])
+        helpers = [
+            _pool(threads - 1).submit(copy_context().run, take_tasks, lambda _: None)
+            for _ in range(min(threads, most_threads, len(tasks)) - 1)
+        ]
         try:
-            for position in range(len(tasks)):
-                result = queue[0].result()
-                queue.popleft()
-                if position + 2 * workers < len(tasks):
-                    queue.append(pool.submit(run, tasks[position + 2 * workers]))
-                total = combine(total, result) if position else result
-                advance(1)
+            take_tasks(advance)
         finally:
-            wait([future for future in queue if not future.cancel()])
-    return total
+            helpers = [helper for helper in helpers if not helper.cancel()]
+            errors = [error for helper in helpers if (error := helper.exception())]
+    if errors:
+        raise errors[0]
+    return total.value
+
+
+def _drained(queue: deque[Item]) -> Iterator[Item]:
+    """Safe to share between threads."""
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
+
+
+class _OrderedTotal(Generic[Result]):
+    """Takes results from any thread in any order, and folds them by position."""
+
+    value: Result
+
+    def __init__(self, combine: Callable[[Result, Result], Result]) -> None:
+        self.combine, self.lock, self.count = combine, threading.Lock(), 0
+        self.early: dict[int, Result] = {}
+
+    def add(self, position: int, result: Result) -> None:
+        with self.lock:
+            self.early[position] = result
+            while self.count in self.early:
+                result = self.early.pop(self.count)
+                self.value = self.combine(self.value, result) if self.count else result
+                self.count += 1

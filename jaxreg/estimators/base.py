@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from jaxreg._arrays import Array, is_all
-from jaxreg._checks import check_bounds, check_choice, check_count, check_flag
+from jaxreg._checks import check_bounds, check_choice, check_count, check_flag, is_pandas
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
 from jaxreg.estimators.failure import report, report_lost_digits
@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 
 SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 """These name ways to the same answer, so they leave the choice to "auto"."""
-SMALL_FRAME = 2**22
+NO_EXPANSION = Expansion()
+SMALL_FRAME = 2**18
+"""In cells. Converting one costs little, even if it only gives objects."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -83,11 +85,12 @@ class LinearModel(RegressorMixin, BaseEstimator):
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
         X = self._check_X(X, reset=False)
-        params, expansion = Params(self.coef_, self.intercept_), Expansion(self.degree)
-        precise: Any = getattr(self, "_precise", ())
+        params, precise = Params(self.coef_, self.intercept_), vars(self).get("_precise", ())
         if precise is None:
-            expansion = Expansion()  # Whatever `degree` has been set to since the fit.
-        elif precise:
+            expansion = NO_EXPANSION  # Whatever `degree` has been set to since the fit.
+        elif not precise:
+            expansion = Expansion(self.degree)
+        else:
             rounded, polynomial = precise
             expansion = Expansion(polynomial.expansion.degree)
             if all(map(np.array_equal, params, rounded)):  # Unless the user has changed them.
@@ -134,10 +137,12 @@ class LinearModel(RegressorMixin, BaseEstimator):
                 self.n_features_in_ = X.shape[1]
                 if names:
                     self.feature_names_in_ = np.array(names, object)
-            elif X.shape[1] != fitted.get("n_features_in_") or names != list(
-                fitted.get("feature_names_in_", ())
-            ):
-                validate_data(self, X, reset=False, skip_check_array=True)
+            else:
+                known = (
+                    fitted["feature_names_in_"].tolist() if "feature_names_in_" in fitted else []
+                )
+                if values.shape[1] != fitted.get("n_features_in_") or names != known:
+                    validate_data(self, X, reset=False, skip_check_array=True)
             return values
         if np.ma.is_masked(X):
             raise ValueError("X has masked entries; drop or fill them")
@@ -150,8 +155,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        if isinstance(y, jax.Array) or (type(y) is np.ndarray and y.dtype.kind in "fiub"):
-            return y
+        values = y.to_numpy() if is_pandas(y) else y
+        if (type(values) is np.ndarray and values.dtype.kind in "fiub") or isinstance(y, jax.Array):
+            return values
         if np.ma.is_masked(y):
             raise ValueError("y has masked entries; drop or fill them")
         return check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
@@ -216,11 +222,14 @@ class LinearModel(RegressorMixin, BaseEstimator):
 
 
 def _without_names(X: Any) -> tuple[Any, list[str]]:
-    """A small frame's values and names, since scikit-learn's checks take longer than a fit."""
-    if hasattr(X, "to_numpy") and hasattr(X, "columns") and math.prod(X.shape) <= SMALL_FRAME:
-        names = list(X.columns)
-        if set(map(type, names)) == {str} and len(set(names)) == len(names):
-            return X.to_numpy(), names
+    """A plain frame's values and names, since scikit-learn's checks can take longer than a fit."""
+    if type(X) is np.ndarray or not (hasattr(type(X), "to_numpy") and hasattr(X, "columns")):
+        return X, []
+    names = X.columns.tolist() if is_pandas(X) else list(X.columns)
+    kinds = set(map(type, names))
+    is_plain = kinds == {int} or (kinds == {str} and len(set(names)) == len(names))
+    if is_plain and (math.prod(X.shape) <= SMALL_FRAME or X[:1].to_numpy().dtype.kind == "f"):
+        return X.to_numpy(), names if kinds == {str} else []
     return X, []
 
 

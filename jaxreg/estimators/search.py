@@ -130,9 +130,10 @@ class AlphaSearch(Streaming):
 
         def inspect(problem: Problem, solution: Solution) -> None:
             nonlocal warned
-            if not warned or np.any(solution.status == Status.DIVERGED):
+            worst = int(solution.status.max())
+            if worst == Status.DIVERGED or (worst > Status.COMPLETED and not warned):
                 report(solver, problem, solution, " on a fold")
-                warned = bool(np.any(solution.status > Status.COMPLETED))
+                warned = True
 
         scoring = default_scoring if self.scoring is None else self.scoring
         measure = FROM_MOMENTS.get(scoring) if isinstance(scoring, str) else None

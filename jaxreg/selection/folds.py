@@ -127,7 +127,7 @@ def _weighty(fold: Fold) -> Fold:
 
 
 def _most_cells(data: Dataset) -> int:
-    return int(np.clip(CELL_MEMORY // data.n_features**2, 10, MOST_CELLS))
+    return min(max(CELL_MEMORY // data.n_features**2, 10), MOST_CELLS)
 
 
 def _as_range(rows: np.ndarray) -> range | np.ndarray:

@@ -1,11 +1,12 @@
 """Held-out errors over a grid of alphas, and the alpha that they point to."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg._arrays import Array, namespace, ratio
+from jaxreg._arrays import Array, is_all, namespace, ratio
 from jaxreg._progress import progress
 from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.dataset import Dataset
@@ -35,10 +36,10 @@ class Curve(NamedTuple):
 
     @classmethod
     def of(cls, alphas: np.ndarray, error: np.ndarray, standard_error: np.ndarray) -> "Curve":
-        if np.isnan(error).all():
+        if math.isnan(least := np.fmin.reduce(error)):
             raise ValueError("the score is NaN at every alpha, so none can be chosen")
-        best = np.nanargmin(error)
-        near = error <= error[best] + np.nan_to_num(standard_error[best])
+        best = (error == least).argmax()
+        near = error <= least + np.fmax(standard_error[best], 0)
         return cls(alphas, error, standard_error, float(alphas[best]), float(alphas[near].max()))
 
     @classmethod
@@ -80,7 +81,7 @@ def cross_validate(
 
 
 def mean_squared_error(test: Dataset, params: Params) -> np.ndarray:
-    return squared_errors(test, params).mean(axis=1)
+    return squared_errors(test, params).sum(axis=1) / test.n_targets
 
 
 def negated_r2(test: Dataset, params: Params) -> np.ndarray:
@@ -96,11 +97,11 @@ def squared_errors(test: Dataset, params: Params) -> np.ndarray:
     coef = params.coef.reshape(-1, test.n_features)
     if test.has_moments:
         moments = test.moments()
-        offset = params.intercept + params.coef @ moments.x_mean - moments.y_mean
+        offset = params.intercept + np.vecdot(params.coef, moments.x_mean) - moments.y_mean
         spread = (coef @ moments.xx).reshape(params.coef.shape) - 2 * moments.xy.T
-        errors = moments.yy + (spread * params.coef).sum(axis=-1) + offset**2
-        terms = moments.yy + (np.abs(params.coef) @ np.sqrt(moments.variance)) ** 2
-        if np.all(errors >= CANCELLED * terms):
+        errors = moments.yy + np.vecdot(spread, params.coef) + offset**2
+        terms = moments.yy + np.vecdot(abs(params.coef), np.sqrt(moments.variance)) ** 2
+        if is_all(errors >= CANCELLED * terms):
             return errors
     used = np.flatnonzero(coef.any(axis=0))
     of_block = Kernel(_summed_squares, (used, coef[:, used], params.intercept))

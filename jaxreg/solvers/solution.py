@@ -55,8 +55,8 @@ class Design(NamedTuple):
     """What a direct solver learns of the centred, weighted X."""
 
     rank: Array
-    root: Array
-    """A matrix with the same singular values, over the root of the total weight."""
+    root: Array | None
+    """With no penalty, a matrix with the same singular values over the root of the total weight."""
     condition: Array = np.inf
     """Of the Gram matrix, where a Cholesky factor has measured it."""
     source: tuple[Expansion, Moments] | None = None

@@ -55,23 +55,17 @@ def solve_factorised(problem: Problem, found: Factorised, tol: Array) -> Solutio
         rows = found.row_space if to_basis is None else found.row_space @ to_basis
         coef = least_norm(rows, found.row_space @ fitted[1:], factor.independent)
         plain = np.vstack([problem.intercept(coef.T), coef])
-    result = solution_of(
-        found.problem, plain[1:], drop, tol, "cholesky" if found.row_space is None else "qr"
-    )
-    return replace(
-        result,
-        params=Params(plain[1:].T, plain[0]),
-        n_iter=result.n_iter + passes,
-        design=Design(
-            factor.independent.sum(),
-            factor.root if to_basis is None else factor.root @ to_basis,
-            factor.condition if found.row_space is None else np.inf,
-            (basis, found.problem.data.moments()),
-        ),
-        centred=None
-        if to_basis is None or not factor.independent.all()
-        else CentredPolynomial(basis, Params(fitted[1:].T, fitted[0])),
-    )
+    rank, is_qr = np.count_nonzero(factor.independent), found.row_space is not None
+    root = centred = None
+    if problem.penalty.l2 is None:
+        root = factor.root if to_basis is None else factor.root @ to_basis
+    if to_basis is not None and rank == len(factor.independent):
+        centred = CentredPolynomial(basis, Params(fitted[1:].T, fitted[0]))
+    source = basis, found.problem.data.moments()
+    design = Design(rank, root, np.inf if is_qr else factor.condition, source)
+    gap, status = _judged(found.problem, drop, tol)
+    params, name = Params(plain[1:].T, plain[0]), "qr" if is_qr else "cholesky"
+    return Solution(params, status, 0 * status + 1 + passes, gap, name, None, design, centred)
 
 
 def factorise(problem: Problem) -> Factorised:
@@ -86,11 +80,11 @@ def factorise(problem: Problem) -> Factorised:
 def by_cholesky(problem: Problem, worst_condition: float) -> Factorised | None:
     l2 = problem.penalty.weights(problem.data.n_features)[1]
     moments = problem.moments()
-    factor = cholesky(moments.xx + np.diag(l2), worst_condition)
+    factor = cholesky(moments.xx, worst_condition, l2)
     basis_matters = problem.data.expansion.origin is not None
     if factor is None or (basis_matters and not factor.independent.all()):
         return None
-    root = np.diag(np.sqrt(l2)) if l2.any() else None
+    root = np.diag(np.sqrt(l2)) if np.count_nonzero(l2) else None
     return Factorised(problem, factor, factor.solve(moments.xy), root)
 
 
@@ -143,7 +137,7 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
     """Refine if digits are at stake: of the fit as a whole or, on small data, of any one number."""
     problem, factor, coef = found.problem, found.factor, found.coef
     moments, data = problem.marginals(), problem.data
-    start = np.vstack([problem.intercept(coef.T), coef])
+    start = np.concatenate([problem.intercept(coef.T)[None], coef])
     needed = factor.condition > HARMLESS_CONDITION or found.row_space is not None
     # Plain coefficients are differences of centred ones, and so need digits to spare.
     needed |= data.expansion.degree > 1 and data.size <= CHEAP_FOR_POLYNOMIALS
@@ -154,12 +148,12 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
         sizes = np.abs(spread[:, None] * coef)[spread > 0]
         needed = (
             factor.condition > FLAWLESS_CONDITION
-            or np.any(of_intercept > FLAWLESS_CONDITION * np.abs(start[0]))
-            or np.any(error > HARMLESS_CONDITION * sizes)
+            or np.count_nonzero(of_intercept > FLAWLESS_CONDITION * np.abs(start[0]))
+            or np.count_nonzero(error > HARMLESS_CONDITION * sizes)
         )
     if needed:
         return refine(problem, factor, found.ridge_root, start)
-    return Pair(start, np.zeros_like(start)), rounding_loss(problem, factor, coef), 0
+    return Pair(start, np.zeros(start.shape)), rounding_loss(problem, factor, coef), 0
 
 
 def _to_plain(expansion: Expansion, solution: Pair) -> np.ndarray:
@@ -178,6 +172,10 @@ def rounding_loss(problem: Problem, factor: Factor, coef: Array) -> Array:
 
 def solution_of(problem: Problem, coef: Array, excess: Array, tol: Array, name: str) -> Solution:
     """`coef` has a column a target, and `excess` bounds each objective's excess over its least."""
+    gap, status = _judged(problem, excess, tol)
+    return Solution(Params(coef.T, problem.intercept(coef.T)), status, 0 * status + 1, gap, name)
+
+
+def _judged(problem: Problem, excess: Array, tol: Array) -> tuple[Array, Array]:
     gap = ratio(2 * excess, problem.marginals().yy)
-    status, n_iter = judge(gap, tol, int(Status.STALLED)), namespace().full(len(gap), 1)
-    return Solution(Params(coef.T, problem.intercept(coef.T)), status, n_iter, gap, name)
+    return gap, judge(gap, tol, int(Status.STALLED))

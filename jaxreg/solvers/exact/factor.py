@@ -23,11 +23,22 @@ class Factor(NamedTuple):
     independent: Array
     condition: Array
     """Roughly, the relative error of a solve in units of rounding."""
-    root: Array
-    """A matrix whose product with itself is H, in H's own order and units."""
+    of_qr: Array | None = None
+    """After QR, R as it was before the dependent columns' rows were replaced."""
+
+    @property
+    def root(self) -> Array:
+        """A matrix whose product with itself is H, in H's own order and units."""
+        if self.of_qr is None:
+            return self.upper * self.scale
+        return self.of_qr[:, namespace(self.order).argsort(self.order)] * self.scale[None]
 
     def solve(self, gradient: Array) -> Array:
         """A solution of H·x = gradient, for a matrix of right-hand sides."""
+        if self.of_qr is None:
+            unit = ratio(1.0, self.scale)[:, None]
+            with blas_for(gradient.size, gradient.size * len(unit)):
+                return unit * lapack.dpotrs(self.upper, unit * gradient)[0]
         scaled = ratio(gradient, self.scale[:, None])[self.order[: len(self.upper)]]
         return self.back_substitute(solve_upper(self.upper, scaled, transposed=True))
 
@@ -38,20 +49,20 @@ class Factor(NamedTuple):
         return ratio(xp.concatenate([found, missing])[xp.argsort(self.order)], self.scale[:, None])
 
 
-def cholesky(matrix: np.ndarray, worst_condition: float) -> Factor | None:
-    """The factor, or `None` if the matrix is singular or past `worst_condition` in any units."""
-    scale = np.sqrt(np.maximum(matrix.diagonal(), 0))
-    unit = ratio(1, scale)
-    scaled = matrix * unit
+def cholesky(matrix: np.ndarray, worst_condition: float, ridge: Array = 0.0) -> Factor | None:
+    """Of matrix + diag(ridge), or `None` if that is past `worst_condition` in any units."""
+    scale = np.sqrt(np.maximum(matrix.diagonal() + ridge, 0.0))
+    unit = ratio(1.0, scale)
+    scaled = np.multiply(matrix, unit, order="C")
     scaled *= unit[:, None]
-    np.fill_diagonal(scaled, 1)
+    scaled.ravel()[:: len(scaled) + 1] = 1
     norm = lapack.dlange("1", scaled.T)
     with blas_for(scaled.size // 4, len(scaled) ** 3):
         upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
     if failed or (inverse_condition := lapack.dpocon(upper, norm)[0]) < 1 / worst_condition:
         return None
     order = np.arange(len(scale))
-    return Factor(upper, scale, order, scale > 0, 1 / inverse_condition, upper * scale)
+    return Factor(upper, scale, order, scale > 0, 1 / inverse_condition)
 
 
 def pivoted_qr(A: Array, B: Array, noise: Array) -> tuple[Factor, Array, Array]:
@@ -68,8 +79,7 @@ def pivoted_qr(A: Array, B: Array, noise: Array) -> tuple[Factor, Array, Array]:
     upper = xp.where(independent[:, None] & independent[None], R[:, : len(R)], identity)
     inverse = solve_upper(upper, identity) * independent[:, None]
     sensitivity = xp.linalg.norm(inverse, axis=1)
-    root = R[:, xp.argsort(order)] * noise[None]
-    factor = Factor(upper, noise, order, independent, sensitivity.max() * pivots[0], root)
+    factor = Factor(upper, noise, order, independent, sensitivity.max() * pivots[0], R)
 
     # Each column as a mix of the independent ones. A share that is only rounding must go: in
     # the user's units it could be huge, and would move weight between unrelated columns.

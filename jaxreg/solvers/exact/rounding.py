@@ -40,9 +40,7 @@ def _curvature_gap(coef: Array, quadratic: Quadratic, terms: Terms) -> float:
     loose = np.flatnonzero(worst := np.maximum(*unmet))
     if len(loose) == 0:
         return 0.0
-    factor = cholesky(
-        hessian.matrix[np.ix_(loose, loose)] + np.diag(terms.l2[loose]), WORST_CONDITION
-    )
+    factor = cholesky(hessian.block(loose), WORST_CONDITION, terms.l2[loose])
     if factor is None:
         return np.inf
     inverse = factor.solve(np.eye(len(loose)))

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio, tracing
+from jaxreg.data.columns import less_outer
 from jaxreg.data.dataset import FEW_SPARSE_FEATURES, Dataset
 from jaxreg.model import Params
 from jaxreg.solvers.exact.direct import column_noise, rounding_loss, solution_of
@@ -63,11 +64,10 @@ def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
     A, B = problem.columns()
     inverse = 1 / l2 if is_ridge else np.ones_like(l2)
     kernel = A.kernel(np.sqrt(inverse))
-    kernel.flat[:: len(kernel) + 1] += is_ridge
     # Centring leaves one direction empty. B has no part in it, so filling it changes no answer.
     empty = problem.fit_intercept * A.root
-    kernel += np.outer(empty, empty * kernel.diagonal().mean())
-    if (factor := cholesky(kernel, ONE_CORRECTION_SUFFICES)) is None:
+    kernel = less_outer(kernel, empty, empty * -(kernel.trace() / len(kernel) + is_ridge))
+    if (factor := cholesky(kernel, ONE_CORRECTION_SUFFICES, float(is_ridge))) is None:
         return None
     coef, dual, targets = 0.0, 0.0, B.dense().T
     error = targets
@@ -81,6 +81,6 @@ def _by_cholesky(problem: Problem, tol: float) -> Solution | None:
     design = None
     if not is_ridge:
         rank = max(factor.independent.sum() - problem.fit_intercept, 0)
-        design = Design(rank, factor.root - np.outer(factor.root @ empty, empty))
+        design = Design(rank, less_outer(root := factor.root, root @ empty, empty))
     params, status = Params(coef, B.mean - coef @ A.mean), judge(gap, tol, int(Status.STALLED))
     return Solution(params, status, np.ones(len(gap), int), gap, "cholesky", design=design)
