@@ -44,17 +44,13 @@ class Columns:
         """Only a column that is mostly filled can have a mean far beyond its spread."""
         if not X.has_canonical_format:
             (X := X.copy()).sum_duplicates()
-        shift = None
-        if centre:
-            sample, shift = X[spaced_by_weight(root**2)], np.zeros(X.shape[1])
-            filled = (sample != 0).sum(axis=0) > SAMPLED_ROWS / 2
-            if filled.any():
-                shift[filled] = shift_of(sample[:, filled].toarray().astype(float))
-                X = X - X.__class__(np.ones((len(root), 1))) @ X.__class__(shift[None])
-        scale = root[:1]
-        if root.min() < root.max():
-            scale = root[X.indices] if X.format == "csc" else root.repeat(np.diff(X.indptr))
-        return cls.of_shifted(_refilled(X, X.data * scale), root, shift)
+        shift = np.zeros(X.shape[1]) if centre else None
+        columns = cls.of_shifted(_weighted(X, root), root, shift)
+        if shift is None or not np.count_nonzero(filled := columns.offset**2 > columns.variance):
+            return columns
+        shift[filled] = shift_of(X[spaced_by_weight(root**2)][:, filled].toarray().astype(float))
+        X = X - X.__class__(np.ones((len(root), 1))) @ X.__class__(shift[None])
+        return cls.of_shifted(_weighted(X, root), root, shift)
 
     @property
     def is_sparse(self) -> bool:
@@ -154,6 +150,16 @@ def spaced_by_weight(weights: np.ndarray) -> np.ndarray:
 def shift_of(sample: Array) -> Array:
     """The sample's mean, found from an actual row so that a constant column's is exact."""
     return sample[0] + (sample - sample[:1]).sum(axis=0) / len(sample)
+
+
+def _weighted(matrix: Any, root: np.ndarray) -> Any:
+    """Each row of a sparse matrix times its `root`."""
+    if is_all(root == root[0]):
+        scale = root[:1]
+    else:
+        is_by_columns = matrix.format == "csc"
+        scale = root[matrix.indices] if is_by_columns else root.repeat(np.diff(matrix.indptr))
+    return _refilled(matrix, matrix.data * scale)
 
 
 def _refilled(matrix: Any, entries: np.ndarray) -> Any:

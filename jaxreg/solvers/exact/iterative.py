@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from jaxreg._arrays import ratio
+from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
 from jaxreg.data.columns import Columns
 from jaxreg.data.threads import single_threaded_blas
 from jaxreg.model import Params
-from jaxreg.solvers.problem import Problem
+from jaxreg.solvers.problem import DEFAULT_TOL, Problem
 from jaxreg.solvers.solution import Solution, Status, judge
 
 Product = Callable[[np.ndarray], np.ndarray]
@@ -81,6 +81,12 @@ class _System:
 
     def solve(self, target: np.ndarray, tol: float, budgets: tuple[int, ...]) -> _Answer:
         zeros = np.zeros_like(self.l2)
+        if (
+            tol > DEFAULT_TOL and self.l2.all()
+        ):  # Here the gap is a bound, and fewer digits will do.
+            unit = self.standard_units if self.penalty_units is None else self.penalty_units
+            if (found := self._descend(target, zeros, unit, budgets[0], tol**0.5 / 20)).gap <= tol:
+                return found._replace(is_settled=True)
         if self.penalty_units is None:
             return self._standardised(target, zeros, budgets[-1])
         tries: list[_Answer] = []
@@ -121,7 +127,7 @@ class _System:
         return self.is_independent[budget]
 
     def _descend(
-        self, target: np.ndarray, start: np.ndarray, unit: np.ndarray, budget: int
+        self, target: Array, start: Array, unit: Array, budget: int, precision: float = PRECISION
     ) -> _Answer:
         """LSQR from `start`, where a penalty counts as one further row for each feature."""
         A, n_rows, n_further = self.A, len(target), len(self.l2) if self.l2.any() else 0
@@ -135,9 +141,14 @@ class _System:
             products[:n_further] += root * rows[n_rows:]
             return unit * products
 
-        residual = np.pad(target, (0, n_further)) - rows_of(start)
+        residual = np.append(target, np.zeros(n_further)) - (rows_of(start) if start.any() else 0)
         scaled, steps, condition = _lsqr(
-            lambda scaled: rows_of(unit * scaled), transposed_times, len(unit), residual, budget
+            lambda scaled: rows_of(unit * scaled),
+            transposed_times,
+            len(unit),
+            residual,
+            budget,
+            precision,
         )
         coef = start + unit * scaled
         return _Answer(coef, self._gap(target, coef, condition), steps, steps < budget)
@@ -163,12 +174,17 @@ def _penalty_units(spread: np.ndarray, l2: np.ndarray, n_rows: int) -> np.ndarra
 
 
 def _lsqr(
-    times: Product, transposed_times: Product, n_unknowns: int, target: np.ndarray, budget: int
+    times: Product,
+    transposed_times: Product,
+    n_unknowns: int,
+    target: np.ndarray,
+    budget: int,
+    precision: float = PRECISION,
 ) -> tuple[np.ndarray, int, float]:
     with progress("steps", None) as advance:
         shape = len(target), n_unknowns
         system = LinearOperator(
             shape, lambda x: advance(1) or times(x), transposed_times, dtype=float
         )
-        found = lsqr(system, target, 0, PRECISION, PRECISION, 0, budget)
+        found = lsqr(system, target, 0, precision, precision, 0, budget)
     return found[0], found[2], max(found[6], 1)
