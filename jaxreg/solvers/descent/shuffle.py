@@ -6,6 +6,8 @@ from jax import lax
 from jaxreg._arrays import Array
 
 ROUNDS = 4
+PIECE = 256
+"""Indices that the host scrambles at once. Most pieces are done after one round."""
 
 
 def permutation(length: int, seed: Array, count: Array, size: Array | None = None) -> Array:
@@ -33,10 +35,19 @@ def permutation(length: int, seed: Array, count: Array, size: Array | None = Non
         index, first = state
         return jnp.where(first | (index >= size), scramble(index), index), jnp.array(False)
 
-    places = jnp.arange(length, dtype=jnp.uint32)
-    start = (jnp.minimum(places, size - 1), jnp.array(True))
-    order = lax.while_loop(lambda s: s[1] | (s[0].max() >= size), step, start)[0]
-    return jnp.where(places < size, order, places).astype(jnp.int32)
+    def walk(places: Array) -> Array:
+        start = (jnp.minimum(places, size - 1), jnp.array(True))
+        order = lax.while_loop(lambda s: s[1] | (s[0].max() >= size), step, start)[0]
+        return jnp.where(places < size, order, places).astype(jnp.int32)
+
+    def in_pieces() -> Array:
+        piece = jnp.arange(min(length, PIECE), dtype=jnp.uint32)
+        firsts = jnp.arange(0, length, PIECE, dtype=jnp.uint32)
+        return lax.map(lambda first: walk(first + piece), firsts).ravel()[:length]
+
+    return lax.platform_dependent(
+        cpu=in_pieces, default=lambda: walk(jnp.arange(length, dtype=jnp.uint32))
+    )
 
 
 def _mix(bits: Array) -> Array:
