@@ -22,6 +22,7 @@ from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
 from jaxreg.solvers.descent.certificate import Baseline, BoundedGap, EstimatedGap
 from jaxreg.solvers.descent.forgetting import make_room_for
 from jaxreg.solvers.descent.rules import GivenRate, Optimizer, Rule
+from jaxreg.solvers.descent.span import Span
 from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.descent.variance import RememberedSlopes, Slopes
 from jaxreg.solvers.loop import run
@@ -89,6 +90,12 @@ class Descent(Solver):
     def is_adaptive(self) -> bool:
         return isinstance(self.learning_rate, str) and self.optimizer is None
 
+    @property
+    def _only_adds_rows(self) -> bool:
+        """Whether no step or gap looks at single features, so that any coordinates will do."""
+        is_plain = not isinstance(self.learning_rate, str) and not callable(self.gradient)
+        return is_plain and self.tol is None
+
     def rows_a_step(self, n_rows: int) -> int | None:
         """`None` is all rows at once, in one step that needs no order."""
         return None
@@ -106,6 +113,11 @@ class Descent(Solver):
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         data, problem = problem.data, setup.with_pinned_functions(problem)
         on_moments = self.uses_moments(problem)
+        span = (
+            Span.of(problem) if self._only_adds_rows and init is None and not on_moments else None
+        )
+        if span is not None:
+            data, problem = span.problem.data, span.problem
         if on_moments or (self.tol is not None and setup.has_small_moments(problem)):
             data.moments()
         elif self.is_adaptive or self.tol is not None:
@@ -120,7 +132,8 @@ class Descent(Solver):
         with setup.on_host_if(on_host), progress("targets", data.n_targets) as advance:
             for index in range(data.n_targets):
                 start = None if init is None else Params(init.coef[index], init.intercept[index])
-                solutions.append(self._solve_target(problem.target(index), start, on_moments))
+                solution = self._solve_target(problem.target(index), start, on_moments)
+                solutions.append(solution if span is None else span.in_features(solution))
                 advance(1)
         return stack(solutions)
 
@@ -142,11 +155,12 @@ class Descent(Solver):
             return task.evaluate_in_threads(params) if threaded else task.evaluate(params)
 
         best_constant = baseline.intercept if baseline else 0.0
-        start = evaluate(setup.starting_point(problem, init, centre, best_constant))
+        start = setup.starting_point(problem, init, centre, best_constant)
+        start = setup.in_precision(start, data.Y.dtype)
         # A batch's length is compiled in, so it goes by the padded rows.
         plan = self._plan(problem, baseline, centre, evaluate, self.rows_a_step(n_rows))
         plan = setup.in_precision(plan, data.Y.dtype)
-        state = passes.begin(task, plan, start)
+        state = passes.begin(task, plan, evaluate(start) if threaded else start)
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
         work = max(1, work // CARD_SPEED_UP) if not tracing() and data.on_accelerator else work

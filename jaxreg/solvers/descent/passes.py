@@ -64,7 +64,8 @@ class State(NamedTuple):
 
 
 @jax.jit
-def begin(task: Task, plan: Plan, point: Point) -> State:
+def begin(task: Task, plan: Plan, start: Params | Point) -> State:
+    point = start if isinstance(start, Point) else task.evaluate(start)
     gap, status = _gap(task, plan, point), jnp.full((), RUNNING, int)
     if gap is not None:
         status = judge(gap, plan.tol, status)
