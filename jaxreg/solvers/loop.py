@@ -66,11 +66,11 @@ def run(
     length = min(max(WORK_A_CALL // work, 1), LONGEST_SCAN)
     pieces: list[PyTree] = []
     with progress("passes", None if stops_early else max_iter) as count:
-        while not pieces or int(state.status) == RUNNING:
+        while not pieces or np.asarray(state.status) == RUNNING:
             state, records = advance(state, length)
             pieces.append(jax.tree.map(np.asarray, records))
             count(length)
-    taken = int(state.n_iter)
+    taken = np.asarray(state.n_iter)
     return state, jax.tree.map(lambda *parts: np.concatenate(parts)[:taken], *pieces)
 
 

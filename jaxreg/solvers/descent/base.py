@@ -36,6 +36,10 @@ CARD_SPEED_UP = 512
 """A call on a card takes this many more passes, since waiting for its result is slow."""
 FEATURES_A_READ = 40
 """The moments take about two reads of X, and one more for each this many features."""
+WORTH_MOMENTS = 2**13
+"""Numbers in X. On fewer, the moments would save a stochastic descent less than they cost."""
+LEAST_WORK_A_STEP = 256
+"""Numbers that could be read in the time of the smallest step."""
 LOOSE_TOL = 1e-6
 """Below this, what holds SGD back is the bias of its rate, so no noise counts as harmless."""
 
@@ -107,8 +111,11 @@ class Descent(Solver):
         """Whether sums over all rows come from the moments."""
         if not constant_curvature(problem.loss) or callable(self.gradient):
             return False
-        pays = self.tol is not None or self.max_iter > 2 + problem.data.n_features / FEATURES_A_READ
-        return pays and setup.has_small_moments(problem)
+        data = problem.data
+        pays = self.max_iter > 2 + data.n_features / FEATURES_A_READ
+        if self.rows_a_step(data.n_rows) and not self.is_adaptive:
+            pays &= data.size > WORTH_MOMENTS
+        return (pays or self.tol is not None) and setup.has_small_moments(problem)
 
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         data, problem = problem.data, setup.with_pinned_functions(problem)
@@ -158,11 +165,12 @@ class Descent(Solver):
         start = setup.starting_point(problem, init, centre, best_constant)
         start = setup.in_precision(start, data.Y.dtype)
         # A batch's length is compiled in, so it goes by the padded rows.
-        plan = self._plan(problem, baseline, centre, evaluate, self.rows_a_step(n_rows))
+        plan = self._plan(problem, baseline, centre, start, evaluate, self.rows_a_step(n_rows))
         plan = setup.in_precision(plan, data.Y.dtype)
         state = passes.begin(task, plan, evaluate(start) if threaded else start)
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
+        work = max(work, LEAST_WORK_A_STEP * n_rows // (plan.batch_size or n_rows))
         work = max(1, work // CARD_SPEED_UP) if not tracing() and data.on_accelerator else work
         state, history = run(advance, state, self.max_iter, work, self.tol is not None)
         ending = state.answer, state.status, state.n_iter, state.gap
@@ -208,10 +216,14 @@ class Descent(Solver):
         problem: Problem,
         baseline: Baseline | None,
         centre: Array | None,
+        start: Params,
         evaluate: Callable[[Params], Point],
         batch_size: int | None,
     ) -> passes.Plan:
-        xp, at_zero = namespace(), setup.loss_at_zero(problem)
+        xp = namespace()
+        # With no gap it only sets the scale of divergence, which the start does too.
+        is_known = self.tol is None and setup.is_zero(start)
+        at_zero = 0.0 if is_known else setup.loss_at_zero(problem)
         certificate: BoundedGap | EstimatedGap | None = None
         unit, tol = 0.0, None
         if self.tol is not None and baseline is not None:

@@ -107,6 +107,11 @@ def loss_at_zero(problem: Problem) -> Array:
     return xp.where(xp.isfinite(loss), loss, 0)
 
 
+def is_zero(params: Params) -> bool:
+    """Under a transform it is not known to be."""
+    return not tracing() and not any(map(np.count_nonzero, params))
+
+
 def has_small_moments(problem: Problem) -> bool:
     return problem.data.is_tall and problem.data.suits_moments
 
@@ -152,11 +157,12 @@ def uncentred(params: Params, centre: Array | None) -> Params:
 
 def in_precision(tree: Any, dtype: Any) -> Any:
     """With numbers of one strong type, so that none changes the compiled code."""
+    xp = namespace()
 
     def convert(leaf: Any) -> Array:
-        if isinstance(leaf, jax.Array) and not tracing():
+        if xp is np and type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
             return leaf
-        leaf = namespace().asarray(leaf)
+        leaf = xp.asarray(leaf)
         leaf = leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
         return jax.device_put(leaf) if leaf.size >= WORTH_PLACING else leaf
 
