@@ -77,8 +77,9 @@ class PaddedRows(Rows):
         self, step: Step, carry: PyTree, order: Array, batch_size: int, notes: Array | None = None
     ) -> tuple[PyTree, Array | None]:
         """`order` must end with the padding."""
-        a_gather = max(1, self.block_rows // batch_size) if batch_size < 64 else 1
+        a_gather = self.batches_a_gather(batch_size)
         order = jnp.pad(order, (0, -len(order) % (a_gather * batch_size)), "edge")
+        gathers = order.reshape(-1, a_gather * batch_size)
         in_order = None if notes is None else notes[order].reshape(-1, batch_size)
         n_whole, short = jnp.divmod(self.n_real, batch_size)
 
@@ -88,21 +89,15 @@ class PaddedRows(Rows):
             return carry, None if notes is None else notes.at[number].set(new)
 
         def over_batches(gather: Array, state: PyTree) -> PyTree:
-            rows, first = (
-                self.take(order.reshape(-1, a_gather * batch_size)[gather]),
-                gather * a_gather,
-            )
-
-            def on_batch(number: Array, state: PyTree) -> PyTree:
-                def cut(values: Array) -> Array:
-                    return lax.dynamic_slice_in_dim(
-                        values, number * batch_size, batch_size, allow_negative_indices=False
-                    )
-
-                return step_on(jax.tree.map(cut, rows), first + number, state)
-
+            rows, first = self.take(_at(gathers, gather)), gather * a_gather
             if a_gather == 1:
                 return step_on(rows, gather, state)
+            # Reshaped in the loop, they would count as read by each step, and XLA would thread it.
+            batches = jax.tree.map(lambda part: part.reshape(a_gather, -1, *part.shape[1:]), rows)
+
+            def on_batch(number: Array, state: PyTree) -> PyTree:
+                return step_on(_at(batches, number), first + number, state)
+
             return lax.fori_loop(0, jnp.minimum(a_gather, n_whole - first), on_batch, state)
 
         def on_short_batch(state: PyTree) -> PyTree:
@@ -115,6 +110,15 @@ class PaddedRows(Rows):
         if notes is None:
             return state
         return state[0], notes.at[order[: len(self)]].set(state[1].ravel()[: len(self)])
+
+
+def _at(arrays: PyTree, number: Array) -> PyTree:
+    return jax.tree.map(
+        lambda array: lax.dynamic_index_in_dim(
+            array, number, 0, False, allow_negative_indices=False
+        ),
+        arrays,
+    )
 
 
 def _masked(batch: Batch, is_real: Array) -> Batch:

@@ -24,6 +24,8 @@ ALIGNMENT = 64
 WORTH_BORROWING = 2**20
 # In numbers. A block is read twice, so it stays in cache; a gather is large, so its reads overlap.
 CACHED_BLOCK, GATHER = 2**14, 2**18
+LONG_ROW = 2**12
+"""A row of this many numbers is read faster where it lies than gathered with others."""
 
 
 @jax.tree_util.register_dataclass
@@ -61,6 +63,8 @@ class Borrowed:
 
         early, late = index < self.margin, index >= self.shape[0] - self.margin
         in_edges = jnp.where(late, index - self.shape[0] + len(self.edges), index * early)
+        if len(index) == 1:
+            return jnp.where(early[0] | late[0], _pick(self.edges, in_edges), self.run(index[0], 1))
         return lax.cond(jnp.any(early | late), with_edges, inner)
 
     def run(self, start: Array, length: int) -> Array:
@@ -120,7 +124,14 @@ class Rows:
         return self.take(jnp.arange(0, len(self), -(-len(self) // most)))
 
     def take(self, index: Array) -> Batch:
-        return self._batch(self.X[index], lambda column: column[index])
+        X = self.X[index] if isinstance(self.X, Borrowed | Compressed) else _pick(self.X, index)
+        return self._batch(X, lambda column: _pick(column, index))
+
+    def batches_a_gather(self, batch_size: int) -> int:
+        columns = self.X.shape[1]
+        if batch_size >= 64 or (batch_size == 1 and columns >= LONG_ROW):
+            return 1
+        return max(1, min(len(self), GATHER // self.expansion.n_terms(columns)) // batch_size)
 
     def mean(
         self, of_batch: Callable[[Batch], PyTree], part: Array = 0, n_parts: int = 1
@@ -175,8 +186,7 @@ class Rows:
             batches = jax.tree.map(lambda part: part.reshape(index.shape + part.shape[1:]), rows)
             return lax.scan(lambda at, batch: step(at, *batch), carry, batches)
 
-        width = self.expansion.n_terms(self.X.shape[1])
-        a_gather = 1 if batch_size >= 64 else max(1, GATHER // (width * batch_size))
+        a_gather = self.batches_a_gather(batch_size)
         n_gathers, n_batches = divmod(len(self) // batch_size, a_gather)
         shapes = (n_gathers, a_gather, batch_size), (1, n_batches, batch_size)
         done = 0
@@ -208,6 +218,13 @@ class Rows:
             X = self.expansion(X.dense() if isinstance(X, Entries) else X.astype(self.y.dtype))
             X = X if self.centre is None else X - self.centre[None]
         return Batch(X, pick(self.y), None if self.weights is None else pick(self.weights))
+
+
+def _pick(array: Array, index: Array) -> Array:
+    """`array[index]`. XLA would share out a gather among threads, even of one row."""
+    if len(index) == 1:
+        return lax.dynamic_slice_in_dim(array, index[0], 1, allow_negative_indices=False)
+    return array[index]
 
 
 def _as_batch(row: Array) -> Array:

@@ -17,7 +17,7 @@ from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.losses import constant_curvature
 from jaxreg.model import Params
 from jaxreg.penalties import Custom
-from jaxreg.solvers.descent import passes, setup
+from jaxreg.solvers.descent import pairs, passes, setup
 from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
 from jaxreg.solvers.descent.certificate import Baseline, BoundedGap, EstimatedGap
 from jaxreg.solvers.descent.forgetting import make_room_for
@@ -38,8 +38,8 @@ FEATURES_A_READ = 40
 """The moments take about two reads of X, and one more for each this many features."""
 WORTH_MOMENTS = 2**13
 """Numbers in X. On fewer, the moments would save a stochastic descent less than they cost."""
-LEAST_WORK_A_STEP = 256
-"""Numbers that could be read in the time of the smallest step."""
+LEAST_WORK = 2**17
+"""What a stochastic pass counts as, so that a short descent idles through few of them."""
 LOOSE_TOL = 1e-6
 """Below this, what holds SGD back is the bias of its rate, so no noise counts as harmless."""
 
@@ -170,7 +170,7 @@ class Descent(Solver):
         state = passes.begin(task, plan, evaluate(start) if threaded else start)
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
-        work = max(work, LEAST_WORK_A_STEP * n_rows // (plan.batch_size or n_rows))
+        work = work if plan.batch_size is None else max(work, LEAST_WORK)
         work = max(1, work // CARD_SPEED_UP) if not tracing() and data.on_accelerator else work
         state, history = run(advance, state, self.max_iter, work, self.tol is not None)
         ending = state.answer, state.status, state.n_iter, state.gap
@@ -238,7 +238,7 @@ class Descent(Solver):
                 certificate = EstimatedGap.of(problem, centre, baseline.curvature)
         return passes.Plan(
             self._rule(problem, baseline, 0.0 if tol is None else (tol >= LOOSE_TOL) * tol * unit),
-            self.slopes,
+            pairs.RowSlopes() if self._steps_in_pairs(problem) else self.slopes,
             certificate,
             unit,
             at_zero,
@@ -247,6 +247,17 @@ class Descent(Solver):
             self.order_seed(),
             batch_size,
             bool(self.record_params),
+        )
+
+    def _steps_in_pairs(self, problem: Problem) -> bool:
+        data = problem.data
+        is_plain = type(self.slopes) is Slopes and self.gradient == "autodiff"
+        has_count = callable(self.learning_rate) or self.optimizer is not None
+        return (
+            is_plain
+            and not has_count
+            and self.rows_a_step(data.n_rows) == 1
+            and pairs.suit(problem)
         )
 
     def _rule(

@@ -13,6 +13,7 @@ from jaxreg._arrays import Array, PyTree, select
 from jaxreg.model import Batch, Params
 from jaxreg.solvers.descent.adaptive import no_worse
 from jaxreg.solvers.descent.certificate import BoundedGap, EstimatedGap
+from jaxreg.solvers.descent.pairs import RowSlopes, in_turn
 from jaxreg.solvers.descent.rules import Rule
 from jaxreg.solvers.descent.shuffle import permutation
 from jaxreg.solvers.descent.task import STATIC, Point, Task
@@ -133,7 +134,10 @@ def _sweep(task: Task, plan: Plan, state: State) -> tuple[Params, PyTree, PyTree
         order = jnp.arange(len(rows))
         if plan.seed is not None:
             order = permutation(len(rows), plan.seed, state.n_iter, rows.count)
-        carry, notes = rows.fold(step, carry, order, plan.batch_size, notes)
+        if isinstance(plan.slopes, RowSlopes):
+            carry, notes = rows.fold(in_turn(step), carry, order, 2)
+        else:
+            carry, notes = rows.fold(step, carry, order, plan.batch_size, notes)
     params, memory, mean = carry
     return params, memory, (mean, notes)
 
