@@ -15,6 +15,7 @@ from jaxreg._checks import is_sparse
 from jaxreg.data.compressed import Compressed, Entries
 from jaxreg.data.dataset import DEVICE_BLOCK, Dataset
 from jaxreg.data.polynomial import Expansion
+from jaxreg.data.threads import map_reduce
 from jaxreg.model import Batch
 
 Step: TypeAlias = Callable[[PyTree, Batch, Array | None], tuple[PyTree, Array | None]]
@@ -24,6 +25,7 @@ ALIGNMENT = 64
 WORTH_BORROWING = 2**20
 # In numbers. A block is read twice, so it stays in cache; a gather is large, so its reads overlap.
 CACHED_BLOCK, GATHER = 2**14, 2**18
+TILE = 256
 LONG_ROW = 2**12
 """A row of this many numbers is read faster where it lies than gathered with others."""
 
@@ -99,7 +101,7 @@ class Rows:
         if is_sparse(X):
             X = Compressed.of(X)
         elif on_host and X.nbytes >= WORTH_BORROWING and len(X) > 4 * ALIGNMENT:
-            X = Borrowed.of(np.ascontiguousarray(X, X.dtype.newbyteorder("=")))
+            X = Borrowed.of(_in_c_order(X))
         elif isinstance(X, np.ndarray):
             X = np.asarray(X, float)
         y, weights = data.target_rows()
@@ -218,6 +220,22 @@ class Rows:
             X = self.expansion(X.dense() if isinstance(X, Entries) else X.astype(self.y.dtype))
             X = X if self.centre is None else X - self.centre[None]
         return Batch(X, pick(self.y), None if self.weights is None else pick(self.weights))
+
+
+def _in_c_order(X: np.ndarray) -> np.ndarray:
+    """X itself, or a copy made in square tiles, which stay in the cache in any layout."""
+    if X.flags.c_contiguous and X.dtype.isnative:
+        return X
+    copy, height = np.empty(X.shape, X.dtype.newbyteorder("=")), max(TILE, TILE**2 // X.shape[1])
+
+    def fill(top: int) -> None:
+        for left in range(0, X.shape[1], TILE):
+            tile = np.s_[top : top + height, left : left + TILE]
+            copy[tile] = X[tile]
+
+    tops = range(0, len(X), height)
+    map_reduce(fill, lambda *_: None, tops, "copying rows", len(tops))
+    return copy
 
 
 def _pick(array: Array, index: Array) -> Array:
