@@ -6,8 +6,8 @@ from jax import lax
 from jaxreg._arrays import Array
 
 ROUNDS = 4
-PIECE = 256
-"""Indices that the host scrambles at once. Most pieces are done after one round."""
+PIECE = 512
+"""Indices that the host scrambles at once. XLA would thread more, or fuse them with the lookup."""
 
 
 def permutation(length: int, seed: Array, count: Array, size: Array | None = None) -> Array:
@@ -31,23 +31,24 @@ def permutation(length: int, seed: Array, count: Array, size: Array | None = Non
             low ^= _mix(~high ^ round_key) & mask
         return (high << low_bits) | low
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        index, first = state
-        return jnp.where(first | (index >= size), scramble(index), index), jnp.array(False)
-
-    def walk(places: Array) -> Array:
-        start = (jnp.minimum(places, size - 1), jnp.array(True))
-        order = lax.while_loop(lambda s: s[1] | (s[0].max() >= size), step, start)[0]
-        return jnp.where(places < size, order, places).astype(jnp.int32)
-
     def in_pieces() -> Array:
-        piece = jnp.arange(min(length, PIECE), dtype=jnp.uint32)
-        firsts = jnp.arange(0, length, PIECE, dtype=jnp.uint32)
-        return lax.map(lambda first: walk(first + piece), firsts).ravel()[:length]
+        piece = jnp.arange(min(n_indices, PIECE), dtype=jnp.uint32)
+        firsts = jnp.arange(0, n_indices, PIECE, dtype=jnp.uint32)
+        return lax.map(lambda first: scramble(first + piece), firsts).ravel()[:n_indices]
 
-    return lax.platform_dependent(
-        cpu=in_pieces, default=lambda: walk(jnp.arange(length, dtype=jnp.uint32))
+    def onward(index: Array, past_end: Array) -> Array:
+        return jnp.where(index < size, index, past_end.at[index - size].get(mode="clip"))
+
+    spare_bits = length.bit_length() // 2
+    n_indices = length + 2**spare_bits
+    landed = lax.platform_dependent(
+        cpu=in_pieces, default=lambda: scramble(jnp.arange(n_indices, dtype=jnp.uint32))
     )
+    # Where each index past the end comes back in. Every round follows twice as many landings.
+    past_end = lax.dynamic_slice_in_dim(landed, size, 2**spare_bits)
+    past_end = lax.fori_loop(0, spare_bits, lambda _, ends: onward(ends, ends), past_end)
+    places = jnp.arange(length, dtype=jnp.uint32)
+    return jnp.where(places < size, onward(landed[:length], past_end), places).astype(jnp.int32)
 
 
 def _mix(bits: Array) -> Array:
