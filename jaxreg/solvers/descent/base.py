@@ -94,12 +94,6 @@ class Descent(Solver):
     def is_adaptive(self) -> bool:
         return isinstance(self.learning_rate, str) and self.optimizer is None
 
-    @property
-    def _only_adds_rows(self) -> bool:
-        """Whether no step or gap looks at single features, so that any coordinates will do."""
-        is_plain = not isinstance(self.learning_rate, str) and not callable(self.gradient)
-        return is_plain and self.tol is None
-
     def rows_a_step(self, n_rows: int) -> int | None:
         """`None` is all rows at once, in one step that needs no order."""
         return None
@@ -120,9 +114,7 @@ class Descent(Solver):
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         data, problem = problem.data, setup.with_pinned_functions(problem)
         on_moments = self.uses_moments(problem)
-        span = (
-            Span.of(problem) if self._only_adds_rows and init is None and not on_moments else None
-        )
+        span = None if on_moments else self._span(problem, init)
         if span is not None:
             data, problem = span.problem.data, span.problem
         if on_moments or (self.tol is not None and setup.has_small_moments(problem)):
@@ -143,6 +135,11 @@ class Descent(Solver):
                 solutions.append(solution if span is None else span.in_features(solution))
                 advance(1)
         return stack(solutions)
+
+    def _span(self, problem: Problem, init: Params | None) -> Span | None:
+        """For a descent from zero in which no step or gap looks at single features."""
+        is_plain = not isinstance(self.learning_rate, str) and not callable(self.gradient)
+        return Span.of(problem) if is_plain and self.tol is None and init is None else None
 
     def _solve_target(self, problem: Problem, init: Params | None, on_moments: bool) -> Solution:
         data = problem.data
@@ -221,7 +218,7 @@ class Descent(Solver):
         batch_size: int | None,
     ) -> passes.Plan:
         xp = namespace()
-        # With no gap it only sets the scale of divergence, which the start does too.
+        # With no gap, the loss at zero only sets the scale of divergence, as the start does too.
         is_known = self.tol is None and setup.is_zero(start)
         at_zero = 0.0 if is_known else setup.loss_at_zero(problem)
         certificate: BoundedGap | EstimatedGap | None = None
@@ -238,7 +235,7 @@ class Descent(Solver):
                 certificate = EstimatedGap.of(problem, centre, baseline.curvature)
         return passes.Plan(
             self._rule(problem, baseline, 0.0 if tol is None else (tol >= LOOSE_TOL) * tol * unit),
-            pairs.RowSlopes() if self._steps_in_pairs(problem) else self.slopes,
+            self._slopes(problem, batch_size),
             certificate,
             unit,
             at_zero,
@@ -249,16 +246,11 @@ class Descent(Solver):
             bool(self.record_params),
         )
 
-    def _steps_in_pairs(self, problem: Problem) -> bool:
-        data = problem.data
-        is_plain = type(self.slopes) is Slopes and self.gradient == "autodiff"
-        has_count = callable(self.learning_rate) or self.optimizer is not None
-        return (
-            is_plain
-            and not has_count
-            and self.rows_a_step(data.n_rows) == 1
-            and pairs.suit(problem)
-        )
+    def _slopes(self, problem: Problem, batch_size: int | None) -> Slopes:
+        is_sgd = batch_size == 1 and type(self.slopes) is Slopes and self.gradient == "autodiff"
+        carries_more = callable(self.learning_rate) or self.optimizer is not None
+        in_pairs = is_sgd and not carries_more and pairs.suit(problem)
+        return pairs.RowSlopes() if in_pairs else self.slopes
 
     def _rule(
         self, problem: Problem, baseline: Baseline | None, harmless_noise: Array = 0.0

@@ -26,7 +26,7 @@ from jaxreg.solvers.quadratic import Terms
 EXAMPLE_ROWS = 7
 WORTH_A_LAUNCH = 2**15
 """Numbers that the host reads in the time that a card takes to launch one step."""
-WORTH_PLACING = 2**12
+WORTH_PLACING = 2**16
 """A smaller array reaches compiled code sooner as an argument than by `device_put`."""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jaxreg._arrays import epsilon, tracing
-from jaxreg.data.blocks import DEVICE_BLOCK, padded_size
+from jaxreg.data.blocks import padded_size
 from jaxreg.data.dataset import Dataset
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
@@ -20,6 +20,8 @@ from jaxreg.solvers.solution import History, Solution
 
 MOST_ROWS = 512
 """The products of this many cost about five passes."""
+LARGEST_COPY = 2**23
+"""In numbers, of an X that BLAS cannot read where it lies."""
 
 
 class Span(NamedTuple):
@@ -35,6 +37,7 @@ class Span(NamedTuple):
         if not (_is_short_and_wide(problem.data) and _treats_directions_alike(problem)):
             return None
         X, Y, weights = problem.data.block()
+        X = X if X.itemsize in X.strides else X.copy()
         with np.errstate(all="ignore"):
             products = X @ X.T
             # A change of the size of their rounding, which lets dependent rows have a factor.
@@ -60,9 +63,10 @@ class Span(NamedTuple):
 
 
 def _is_short_and_wide(data: Dataset) -> bool:
-    if tracing() or not isinstance(data.X, np.ndarray) or data.size > DEVICE_BLOCK:
+    if tracing() or not isinstance(data.X, np.ndarray):
         return False
-    return data.n_rows <= MOST_ROWS and 2 * padded_size(data.n_rows) <= data.n_features
+    is_wide = data.n_rows <= MOST_ROWS and 2 * padded_size(data.n_rows) <= data.n_features
+    return is_wide and (data.is_flat or data.size <= LARGEST_COPY)
 
 
 def _treats_directions_alike(problem: Problem) -> bool:

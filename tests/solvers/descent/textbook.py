@@ -10,11 +10,11 @@ from jaxreg.solvers.descent.shuffle import permutation
 
 def descend(
     X, y, rate, passes, batch_size=None, *, seed=None, weights=None, l1=0.0, l2=0.0,
-    slope=lambda residual: residual, proximal=True, method="plain",
+    slope=lambda residual: residual, proximal=True, method="plain", intercept=True,
 ):  # fmt: skip
     """The coefficients, and last the intercept, after each pass."""
     n = len(y)
-    A, batch_size = np.c_[X, np.ones(n)], batch_size or n
+    A, batch_size = np.c_[X, np.full(n, intercept)], batch_size or n
     weights = np.ones(n) if weights is None else weights / weights.mean()
     penalised = np.r_[np.ones(X.shape[1]), 0]
     w, table, steps, iterates = np.zeros(A.shape[1]), np.zeros_like(A), itertools.count(), []
