@@ -84,9 +84,10 @@ class PaddedRows(Rows):
         n_whole, short = jnp.divmod(self.n_real, batch_size)
 
         def step_on(batch: Batch, number: Array, state: PyTree) -> PyTree:
-            carry, notes = state
-            carry, new = step(carry, batch, None if notes is None else notes[number])
-            return carry, None if notes is None else notes.at[number].set(new)
+            # Reading from the notes that are being written would copy them all in each step.
+            carry, written = state
+            carry, new = step(carry, batch, _at(in_order, number))
+            return carry, None if written is None else written.at[number].set(new)
 
         def over_batches(gather: Array, state: PyTree) -> PyTree:
             rows, first = self.take(_at(gathers, gather)), gather * a_gather
