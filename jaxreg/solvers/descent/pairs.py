@@ -13,20 +13,25 @@ import numpy as np
 
 from jaxreg._arrays import Array, PyTree, select, tracing
 from jaxreg.data.rows import Step
+from jaxreg.losses import Huber, constant_curvature
 from jaxreg.model import Batch, Params, row_losses
 from jaxreg.penalties import Custom
 from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.descent.variance import Slopes
 from jaxreg.solvers.problem import Problem
 
-WIDTHS = range(19, 129)
+WIDTHS = range(20, 129)
 LANES = 4
+"""Separate running sums. XLA would split one sum of over 32 terms into three operations."""
 
 
 def suit(problem: Problem) -> bool:
-    data = problem.data
+    """Whether pairs pay. Any other loss or penalty may add operations of its own."""
+    data, loss = problem.data, problem.loss
+    is_simple = bool(constant_curvature(loss)) or isinstance(loss, Huber)
+    is_simple &= not isinstance(problem.penalty, Custom)
     on_host = not tracing() and isinstance(data.X, np.ndarray) and not data.on_accelerator
-    return on_host and data.n_features in WIDTHS and not isinstance(problem.penalty, Custom)
+    return is_simple and on_host and data.n_features in WIDTHS
 
 
 def in_turn(step: Step) -> Step:
@@ -58,10 +63,11 @@ class RowSlopes(Slopes):
     ) -> tuple[Params, PyTree, Array | None]:
         assert batch is not None
         row = batch.X[0]
-        # XLA would split one sum of over 32 terms into three operations.
         lanes = jnp.pad(row * params.coef, (0, -len(row) % LANES)).reshape(-1, LANES).sum(axis=0)
         prediction = sum((lanes[i] for i in range(LANES)), params.intercept)
-        slope = jax.grad(lambda at: batch.shares(row_losses(task.loss, at[None], batch.y)).sum())(
-            prediction
-        )
+
+        def loss(prediction: Array) -> Array:
+            return batch.shares(row_losses(task.loss, prediction[None], batch.y)).sum()
+
+        slope = jax.grad(loss)(prediction)
         return Params(slope * row, slope), None, None
