@@ -71,5 +71,7 @@ def _is_short_and_wide(data: Dataset) -> bool:
 
 def _treats_directions_alike(problem: Problem) -> bool:
     penalty = problem.penalty
-    is_ridge = type(penalty) is Penalty and penalty.l1 is None and np.ndim(penalty.l2) == 0
+    is_ridge = (
+        type(penalty) is Penalty and penalty.l1 is None and getattr(penalty.l2, "ndim", 0) == 0
+    )
     return is_ridge and problem.bounds is None

@@ -14,7 +14,7 @@ def descend(
 ):  # fmt: skip
     """The coefficients, and last the intercept, after each pass."""
     n = len(y)
-    A, batch_size = np.c_[X, np.full(n, intercept)], batch_size or n
+    A, batch_size = np.c_[X, np.full(n, intercept, float)], batch_size or n
     weights = np.ones(n) if weights is None else weights / weights.mean()
     penalised = np.r_[np.ones(X.shape[1]), 0]
     w, table, steps, iterates = np.zeros(A.shape[1]), np.zeros_like(A), itertools.count(), []
