@@ -12,6 +12,7 @@ import numpy as np
 from jaxreg._arrays import Array, namespace, ratio, tracing
 from jaxreg._checks import check_choice, check_count, check_flag, check_range
 from jaxreg._progress import progress
+from jaxreg.data.padded_rows import suits_padding
 from jaxreg.data.rows import Borrowed
 from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.losses import constant_curvature
@@ -106,9 +107,11 @@ class Descent(Solver):
         if not constant_curvature(problem.loss) or callable(self.gradient):
             return False
         data = problem.data
-        pays = self.max_iter > 2 + data.n_features / FEATURES_A_READ
-        if self.rows_a_step(data.n_rows) and not self.is_adaptive:
-            pays &= data.size > WORTH_MOMENTS
+        reads: float = self.max_iter
+        if self.rows_a_step(data.n_rows) and not self.is_adaptive and suits_padding(data):
+            # They would only save adding up the objective, from rows that lie in the cache.
+            reads = reads / 2 if data.size > WORTH_MOMENTS else 0
+        pays = reads > 2 + data.n_features / FEATURES_A_READ
         return (pays or self.tol is not None) and setup.has_small_moments(problem)
 
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
