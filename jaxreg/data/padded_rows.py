@@ -17,6 +17,8 @@ from jaxreg.model import Batch
 
 WORTH_PADDING = 2**20
 """Numbers in X. A copy of more would show in a fit's time and memory."""
+GATHER = 2**16
+"""Numbers. These rows need no large gather to hide the wait for memory."""
 
 
 def suits_padding(data: Dataset) -> bool:
@@ -77,7 +79,7 @@ class PaddedRows(Rows):
         self, step: Step, carry: PyTree, order: Array, batch_size: int, notes: Array | None = None
     ) -> tuple[PyTree, Array | None]:
         """`order` must end with the padding."""
-        a_gather = self.batches_a_gather(batch_size)
+        a_gather = self.batches_a_gather(batch_size, GATHER)
         order = jnp.pad(order, (0, -len(order) % (a_gather * batch_size)), "edge")
         gathers = order.reshape(-1, a_gather * batch_size)
         in_order = None if notes is None else notes[order].reshape(-1, batch_size)

@@ -129,11 +129,11 @@ class Rows:
         X = self.X[index] if isinstance(self.X, Borrowed | Compressed) else _pick(self.X, index)
         return self._batch(X, lambda column: _pick(column, index))
 
-    def batches_a_gather(self, batch_size: int) -> int:
+    def batches_a_gather(self, batch_size: int, numbers: int) -> int:
         columns = self.X.shape[1]
         if batch_size >= 64 or (batch_size == 1 and columns >= LONG_ROW):
             return 1
-        return max(1, min(len(self), GATHER // self.expansion.n_terms(columns)) // batch_size)
+        return max(1, min(len(self), numbers // self.expansion.n_terms(columns)) // batch_size)
 
     def mean(
         self, of_batch: Callable[[Batch], PyTree], part: Array = 0, n_parts: int = 1
@@ -188,7 +188,7 @@ class Rows:
             batches = jax.tree.map(lambda part: part.reshape(index.shape + part.shape[1:]), rows)
             return lax.scan(lambda at, batch: step(at, *batch), carry, batches)
 
-        a_gather = self.batches_a_gather(batch_size)
+        a_gather = self.batches_a_gather(batch_size, GATHER)
         n_gathers, n_batches = divmod(len(self) // batch_size, a_gather)
         shapes = (n_gathers, a_gather, batch_size), (1, n_batches, batch_size)
         done = 0

@@ -20,9 +20,9 @@ from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.descent.variance import Slopes
 from jaxreg.solvers.problem import Problem
 
-WIDTHS = range(20, 129)
-LANES = 4
-"""Separate running sums. XLA would split one sum of over 32 terms into three operations."""
+WIDTHS = range(20, 257)
+LONGEST_SUM = 32
+"""XLA splits a sum of more terms into three operations."""
 
 
 def suit(problem: Problem) -> bool:
@@ -63,8 +63,9 @@ class RowSlopes(Slopes):
     ) -> tuple[Params, PyTree, Array | None]:
         assert batch is not None
         row = batch.X[0]
-        lanes = jnp.pad(row * params.coef, (0, -len(row) % LANES)).reshape(-1, LANES).sum(axis=0)
-        prediction = sum((lanes[i] for i in range(LANES)), params.intercept)
+        lanes = 4 if len(row) <= 4 * LONGEST_SUM else 8
+        sums = jnp.pad(row * params.coef, (0, -len(row) % lanes)).reshape(-1, lanes).sum(axis=0)
+        prediction = sum((sums[i] for i in range(lanes)), params.intercept)
 
         def loss(prediction: Array) -> Array:
             return batch.shares(row_losses(task.loss, prediction[None], batch.y)).sum()

@@ -38,7 +38,8 @@ def either_rows(request, monkeypatch):
     if request.param == "borrowed":
         monkeypatch.setattr(padded_rows, "WORTH_PADDING", 0)
         monkeypatch.setattr(rows, "WORTH_BORROWING", 0)
-    monkeypatch.setattr(rows, "GATHER", 1000)
+    for module in rows, padded_rows:
+        monkeypatch.setattr(module, "GATHER", 1000)
 
 
 @pytest.mark.parametrize(("width", "long_row"), [(21, 4096), (7, 7)], ids=["pairs", "in place"])
@@ -65,7 +66,7 @@ def test_auto_takes_the_same_steps_in_pairs(monkeypatch):
     assert len(paired) == 1
 
 
-@pytest.mark.parametrize("shape", [(61, 21), (21, 70)], ids=["pairs", "span"])
+@pytest.mark.parametrize("shape", [(141, 131), (21, 70)], ids=["pairs", "span"])
 def test_with_no_intercept(shape):
     X, y = synthetic(*shape)
     solution = solve(
