@@ -17,6 +17,8 @@ from jaxreg.model import Batch
 
 WORTH_PADDING = 2**20
 """Numbers in X. A copy of more would show in a fit's time and memory."""
+GATHER = 2**16
+"""Numbers. These rows need no large gather to hide the wait for memory."""
 
 
 def suits_padding(data: Dataset) -> bool:
@@ -77,32 +79,28 @@ class PaddedRows(Rows):
         self, step: Step, carry: PyTree, order: Array, batch_size: int, notes: Array | None = None
     ) -> tuple[PyTree, Array | None]:
         """`order` must end with the padding."""
-        a_gather = max(1, self.block_rows // batch_size) if batch_size < 64 else 1
+        a_gather = self.batches_a_gather(batch_size, GATHER)
         order = jnp.pad(order, (0, -len(order) % (a_gather * batch_size)), "edge")
+        gathers = order.reshape(-1, a_gather * batch_size)
         in_order = None if notes is None else notes[order].reshape(-1, batch_size)
         n_whole, short = jnp.divmod(self.n_real, batch_size)
 
         def step_on(batch: Batch, number: Array, state: PyTree) -> PyTree:
-            carry, notes = state
-            carry, new = step(carry, batch, None if notes is None else notes[number])
-            return carry, None if notes is None else notes.at[number].set(new)
+            # Reading from the notes that are being written would copy them all in each step.
+            carry, written = state
+            carry, new = step(carry, batch, _at(in_order, number))
+            return carry, None if written is None else written.at[number].set(new)
 
         def over_batches(gather: Array, state: PyTree) -> PyTree:
-            rows, first = (
-                self.take(order.reshape(-1, a_gather * batch_size)[gather]),
-                gather * a_gather,
-            )
-
-            def on_batch(number: Array, state: PyTree) -> PyTree:
-                def cut(values: Array) -> Array:
-                    return lax.dynamic_slice_in_dim(
-                        values, number * batch_size, batch_size, allow_negative_indices=False
-                    )
-
-                return step_on(jax.tree.map(cut, rows), first + number, state)
-
+            rows, first = self.take(_at(gathers, gather)), gather * a_gather
             if a_gather == 1:
                 return step_on(rows, gather, state)
+            # Reshaped in the loop, they would count as read by each step, and XLA would thread it.
+            batches = jax.tree.map(lambda part: part.reshape(a_gather, -1, *part.shape[1:]), rows)
+
+            def on_batch(number: Array, state: PyTree) -> PyTree:
+                return step_on(_at(batches, number), first + number, state)
+
             return lax.fori_loop(0, jnp.minimum(a_gather, n_whole - first), on_batch, state)
 
         def on_short_batch(state: PyTree) -> PyTree:
@@ -115,6 +113,15 @@ class PaddedRows(Rows):
         if notes is None:
             return state
         return state[0], notes.at[order[: len(self)]].set(state[1].ravel()[: len(self)])
+
+
+def _at(arrays: PyTree, number: Array) -> PyTree:
+    return jax.tree.map(
+        lambda array: lax.dynamic_index_in_dim(
+            array, number, 0, False, allow_negative_indices=False
+        ),
+        arrays,
+    )
 
 
 def _masked(batch: Batch, is_real: Array) -> Batch:

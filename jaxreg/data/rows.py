@@ -15,6 +15,7 @@ from jaxreg._checks import is_sparse
 from jaxreg.data.compressed import Compressed, Entries
 from jaxreg.data.dataset import DEVICE_BLOCK, Dataset
 from jaxreg.data.polynomial import Expansion
+from jaxreg.data.threads import map_reduce
 from jaxreg.model import Batch
 
 Step: TypeAlias = Callable[[PyTree, Batch, Array | None], tuple[PyTree, Array | None]]
@@ -24,6 +25,9 @@ ALIGNMENT = 64
 WORTH_BORROWING = 2**20
 # In numbers. A block is read twice, so it stays in cache; a gather is large, so its reads overlap.
 CACHED_BLOCK, GATHER = 2**14, 2**18
+TILE = 256
+LONG_ROW = 2**12
+"""A row of this many numbers is read faster where it lies than gathered with others."""
 
 
 @jax.tree_util.register_dataclass
@@ -61,6 +65,8 @@ class Borrowed:
 
         early, late = index < self.margin, index >= self.shape[0] - self.margin
         in_edges = jnp.where(late, index - self.shape[0] + len(self.edges), index * early)
+        if len(index) == 1:
+            return jnp.where(early[0] | late[0], _pick(self.edges, in_edges), self.run(index[0], 1))
         return lax.cond(jnp.any(early | late), with_edges, inner)
 
     def run(self, start: Array, length: int) -> Array:
@@ -95,7 +101,7 @@ class Rows:
         if is_sparse(X):
             X = Compressed.of(X)
         elif on_host and X.nbytes >= WORTH_BORROWING and len(X) > 4 * ALIGNMENT:
-            X = Borrowed.of(np.ascontiguousarray(X, X.dtype.newbyteorder("=")))
+            X = Borrowed.of(_in_c_order(X))
         elif isinstance(X, np.ndarray):
             X = np.asarray(X, float)
         y, weights = data.target_rows()
@@ -120,7 +126,14 @@ class Rows:
         return self.take(jnp.arange(0, len(self), -(-len(self) // most)))
 
     def take(self, index: Array) -> Batch:
-        return self._batch(self.X[index], lambda column: column[index])
+        X = self.X[index] if isinstance(self.X, Borrowed | Compressed) else _pick(self.X, index)
+        return self._batch(X, lambda column: _pick(column, index))
+
+    def batches_a_gather(self, batch_size: int, numbers: int) -> int:
+        columns = self.X.shape[1]
+        if batch_size >= 64 or (batch_size == 1 and columns >= LONG_ROW):
+            return 1
+        return max(1, min(len(self), numbers // self.expansion.n_terms(columns)) // batch_size)
 
     def mean(
         self, of_batch: Callable[[Batch], PyTree], part: Array = 0, n_parts: int = 1
@@ -175,8 +188,7 @@ class Rows:
             batches = jax.tree.map(lambda part: part.reshape(index.shape + part.shape[1:]), rows)
             return lax.scan(lambda at, batch: step(at, *batch), carry, batches)
 
-        width = self.expansion.n_terms(self.X.shape[1])
-        a_gather = 1 if batch_size >= 64 else max(1, GATHER // (width * batch_size))
+        a_gather = self.batches_a_gather(batch_size, GATHER)
         n_gathers, n_batches = divmod(len(self) // batch_size, a_gather)
         shapes = (n_gathers, a_gather, batch_size), (1, n_batches, batch_size)
         done = 0
@@ -208,6 +220,29 @@ class Rows:
             X = self.expansion(X.dense() if isinstance(X, Entries) else X.astype(self.y.dtype))
             X = X if self.centre is None else X - self.centre[None]
         return Batch(X, pick(self.y), None if self.weights is None else pick(self.weights))
+
+
+def _in_c_order(X: np.ndarray) -> np.ndarray:
+    """X itself, or a copy made in square tiles, which stay in the cache in any layout."""
+    if X.flags.c_contiguous and X.dtype.isnative:
+        return X
+    copy, height = np.empty(X.shape, X.dtype.newbyteorder("=")), max(TILE, TILE**2 // X.shape[1])
+
+    def fill(top: int) -> None:
+        for left in range(0, X.shape[1], TILE):
+            tile = np.s_[top : top + height, left : left + TILE]
+            copy[tile] = X[tile]
+
+    tops = range(0, len(X), height)
+    map_reduce(fill, lambda *_: None, tops, "copying rows", len(tops))
+    return copy
+
+
+def _pick(array: Array, index: Array) -> Array:
+    """`array[index]`. XLA would share out a gather among threads, even of one row."""
+    if len(index) == 1:
+        return lax.dynamic_slice_in_dim(array, index[0], 1, allow_negative_indices=False)
+    return array[index]
 
 
 def _as_batch(row: Array) -> Array:

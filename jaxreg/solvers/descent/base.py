@@ -12,16 +12,18 @@ import numpy as np
 from jaxreg._arrays import Array, namespace, ratio, tracing
 from jaxreg._checks import check_choice, check_count, check_flag, check_range
 from jaxreg._progress import progress
+from jaxreg.data.padded_rows import suits_padding
 from jaxreg.data.rows import Borrowed
 from jaxreg.data.spread_rows import rows_where_they_lie
 from jaxreg.losses import constant_curvature
 from jaxreg.model import Params
 from jaxreg.penalties import Custom
-from jaxreg.solvers.descent import passes, setup
+from jaxreg.solvers.descent import pairs, passes, setup
 from jaxreg.solvers.descent.adaptive import AnnealedRate, SpectralRate
 from jaxreg.solvers.descent.certificate import Baseline, BoundedGap, EstimatedGap
 from jaxreg.solvers.descent.forgetting import make_room_for
 from jaxreg.solvers.descent.rules import GivenRate, Optimizer, Rule
+from jaxreg.solvers.descent.span import Span
 from jaxreg.solvers.descent.task import Point, Task
 from jaxreg.solvers.descent.variance import RememberedSlopes, Slopes
 from jaxreg.solvers.loop import run
@@ -35,6 +37,10 @@ CARD_SPEED_UP = 512
 """A call on a card takes this many more passes, since waiting for its result is slow."""
 FEATURES_A_READ = 40
 """The moments take about two reads of X, and one more for each this many features."""
+WORTH_MOMENTS = 2**13
+"""Numbers in X. On fewer, the moments would save a stochastic descent less than they cost."""
+LEAST_WORK = 2**17
+"""What a stochastic pass counts as, so that a short descent idles through few of them."""
 LOOSE_TOL = 1e-6
 """Below this, what holds SGD back is the bias of its rate, so no noise counts as harmless."""
 
@@ -100,12 +106,20 @@ class Descent(Solver):
         """Whether sums over all rows come from the moments."""
         if not constant_curvature(problem.loss) or callable(self.gradient):
             return False
-        pays = self.tol is not None or self.max_iter > 2 + problem.data.n_features / FEATURES_A_READ
-        return pays and setup.has_small_moments(problem)
+        data = problem.data
+        reads: float = self.max_iter
+        if self.rows_a_step(data.n_rows) and not self.is_adaptive and suits_padding(data):
+            # They would only save adding up the objective, from rows that lie in the cache.
+            reads = reads / 2 if data.size > WORTH_MOMENTS else 0
+        pays = reads > 2 + data.n_features / FEATURES_A_READ
+        return (pays or self.tol is not None) and setup.has_small_moments(problem)
 
     def solve(self, problem: Problem, init: Params | None = None) -> Solution:
         data, problem = problem.data, setup.with_pinned_functions(problem)
         on_moments = self.uses_moments(problem)
+        span = None if on_moments else self._span(problem, init)
+        if span is not None:
+            data, problem = span.problem.data, span.problem
         if on_moments or (self.tol is not None and setup.has_small_moments(problem)):
             data.moments()
         elif self.is_adaptive or self.tol is not None:
@@ -120,9 +134,15 @@ class Descent(Solver):
         with setup.on_host_if(on_host), progress("targets", data.n_targets) as advance:
             for index in range(data.n_targets):
                 start = None if init is None else Params(init.coef[index], init.intercept[index])
-                solutions.append(self._solve_target(problem.target(index), start, on_moments))
+                solution = self._solve_target(problem.target(index), start, on_moments)
+                solutions.append(solution if span is None else span.in_features(solution))
                 advance(1)
         return stack(solutions)
+
+    def _span(self, problem: Problem, init: Params | None) -> Span | None:
+        """For a descent from zero in which no step or gap looks at single features."""
+        is_plain = not isinstance(self.learning_rate, str) and not callable(self.gradient)
+        return Span.of(problem) if is_plain and self.tol is None and init is None else None
 
     def _solve_target(self, problem: Problem, init: Params | None, on_moments: bool) -> Solution:
         data = problem.data
@@ -142,13 +162,15 @@ class Descent(Solver):
             return task.evaluate_in_threads(params) if threaded else task.evaluate(params)
 
         best_constant = baseline.intercept if baseline else 0.0
-        start = evaluate(setup.starting_point(problem, init, centre, best_constant))
+        start = setup.starting_point(problem, init, centre, best_constant)
+        start = setup.in_precision(start, data.Y.dtype)
         # A batch's length is compiled in, so it goes by the padded rows.
-        plan = self._plan(problem, baseline, centre, evaluate, self.rows_a_step(n_rows))
+        plan = self._plan(problem, baseline, centre, start, evaluate, self.rows_a_step(n_rows))
         plan = setup.in_precision(plan, data.Y.dtype)
-        state = passes.begin(task, plan, start)
+        state = passes.begin(task, plan, evaluate(start) if threaded else start)
         advance = passes.advance_in_threads if threaded else passes.advance
         advance = functools.partial(advance, task, plan)
+        work = work if plan.batch_size is None else max(work, LEAST_WORK)
         work = max(1, work // CARD_SPEED_UP) if not tracing() and data.on_accelerator else work
         state, history = run(advance, state, self.max_iter, work, self.tol is not None)
         ending = state.answer, state.status, state.n_iter, state.gap
@@ -194,10 +216,14 @@ class Descent(Solver):
         problem: Problem,
         baseline: Baseline | None,
         centre: Array | None,
+        start: Params,
         evaluate: Callable[[Params], Point],
         batch_size: int | None,
     ) -> passes.Plan:
-        xp, at_zero = namespace(), setup.loss_at_zero(problem)
+        xp = namespace()
+        # With no gap, the loss at zero only sets the scale of divergence, as the start does too.
+        is_known = self.tol is None and setup.is_zero(start)
+        at_zero = 0.0 if is_known else setup.loss_at_zero(problem)
         certificate: BoundedGap | EstimatedGap | None = None
         unit, tol = 0.0, None
         if self.tol is not None and baseline is not None:
@@ -212,7 +238,7 @@ class Descent(Solver):
                 certificate = EstimatedGap.of(problem, centre, baseline.curvature)
         return passes.Plan(
             self._rule(problem, baseline, 0.0 if tol is None else (tol >= LOOSE_TOL) * tol * unit),
-            self.slopes,
+            self._slopes(problem, batch_size),
             certificate,
             unit,
             at_zero,
@@ -222,6 +248,12 @@ class Descent(Solver):
             batch_size,
             bool(self.record_params),
         )
+
+    def _slopes(self, problem: Problem, batch_size: int | None) -> Slopes:
+        is_sgd = batch_size == 1 and type(self.slopes) is Slopes and self.gradient == "autodiff"
+        carries_more = callable(self.learning_rate) or self.optimizer is not None
+        in_pairs = is_sgd and not carries_more and pairs.suit(problem)
+        return pairs.RowSlopes() if in_pairs else self.slopes
 
     def _rule(
         self, problem: Problem, baseline: Baseline | None, harmless_noise: Array = 0.0
