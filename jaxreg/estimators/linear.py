@@ -189,6 +189,7 @@ class SparseFit(SingleFit):
     def _model(self, data: Dataset, loss: Loss) -> tuple[Recipe, Array]:
         check_hints(self)
         penalty = elastic_net(1.0, getattr(self, "l1_ratio", 1.0))
+        penalty = penalty if penalty.l1 else l2(1.0)  # Descents have shortcuts with no L1 term.
         return self._recipe(data, penalty, loss=loss), float(check_range("alpha", self.alpha))
 
     def _learn(self, problem: Problem | None, solution: Solution) -> None:

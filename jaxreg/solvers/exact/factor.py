@@ -37,8 +37,8 @@ class Factor(NamedTuple):
         """A solution of H·x = gradient, for a matrix of right-hand sides."""
         if self.of_qr is None:
             unit = ratio(1.0, self.scale)[:, None]
-            with blas_for(gradient.size, gradient.size * len(unit)):
-                return unit * lapack.dpotrs(self.upper, unit * gradient)[0]
+            rotated = solve_upper(self.upper, unit * gradient, transposed=True)
+            return unit * solve_upper(self.upper, rotated)
         scaled = ratio(gradient, self.scale[:, None])[self.order[: len(self.upper)]]
         return self.back_substitute(solve_upper(self.upper, scaled, transposed=True))
 
@@ -102,5 +102,5 @@ def least_norm(E: Array, target: Array, independent: Array) -> Array:
 def solve_upper(upper: Array, target: Array, *, transposed: bool = False) -> Array:
     if isinstance(upper, np.ndarray):
         with blas_for(target.size, target.size * len(upper)):
-            return lapack.dtrtrs(upper, target, trans=transposed)[0]
+            return lapack.dtrtrs(upper, target, 0, transposed)[0]
     return jax.scipy.linalg.solve_triangular(upper, target, trans=int(transposed))

@@ -33,7 +33,7 @@ class Factored:
         return vectors.dot(self.matrix) if self.matrix is self.room else vectors @ self.matrix
 
     def block(self, features: np.ndarray) -> Array:
-        return self.matrix[features].take(features, 1)
+        return self.room.take(features, 0).take(features, 1, mode="clip")
 
     def row(self, feature: int) -> Array:
         return self.matrix[feature]

@@ -21,6 +21,8 @@ FRESH_FACTORS = 160
 """Up to this many, a new factor costs less than updating one."""
 FACTORS_ALONG_A_PATH = 600
 """Past this many, a factor for each L2 weight costs more than the kernel's reuse of one."""
+LIGHT = 0.01
+"""As a share of the least L1 weight that zeroes every coefficient."""
 ENTRY = 1 + 1e-12
 """At exactly the alpha where a feature would enter, rounding must not let it."""
 
@@ -37,6 +39,8 @@ def solve_by_pivots(
     """As `active_set.solve_path`, for a Hessian that is `Factored` and a target that varies."""
     guess = _Guess(quadratic, terms, n_rows)
     guess.start_from(start)
+    if len(alphas) == 1 and not np.count_nonzero(start):
+        guess.start_cold(alphas[0])
     coefs, by_kernel, done, length = np.empty((len(alphas), len(start))), [], 0, 12
     while done < len(alphas):
         length = max(length, CHEAP_RUN // len(start))
@@ -89,6 +93,16 @@ class _Guess:
             self.free &= (self.terms.lower < coef) & (coef < self.terms.upper)
         self.best = self.held = coef
         self.signs = np.sign(coef * self.terms.l1)
+
+    def start_cold(self, alpha: float) -> None:
+        """A light penalty changes few of the signs that the fit has with none."""
+        l1, size = alpha * self.terms.l1, len(self.xy)
+        if self.is_bounded or self.n_rows < 2 * size:
+            return
+        if np.count_nonzero(LIGHT * abs(self.xy) > l1):
+            self.free = self.varies
+            coef = self._solve(l1, alpha * self.terms.l2 if self.has_l2 else None)
+            self.start_from(self.best if coef is None else coef)
 
     def run(self, alphas: np.ndarray) -> np.ndarray | None:
         """The optima at the first few alphas, or `None` if the guesses do not settle."""
