@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxreg._arrays import Array, as_floats, is_all, namespace, tracing
 
+_LARGEST = sys.float_info.max
 _CHOICES = (str, bool, np.bool_, type(None))
 
 
@@ -66,7 +68,8 @@ def check_range(
     name: str, value: Any, *, most: float = math.inf, positive: bool = False, ndim: int = 0
 ) -> Array:
     """A finite value from 0 to `most`: a number, or an array of up to `ndim` dimensions."""
-    if type(value) in (float, np.float64) and 0 < value <= most and value < math.inf:
+    is_plain = type(value) in (float, int, np.float64) and 0 <= value <= min(most, _LARGEST)
+    if is_plain and (value or not positive):
         return float(value)
     if value is None or isinstance(value, str):
         raise ValueError(f"{name} must be a number, got {value!r}")

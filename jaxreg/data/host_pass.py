@@ -17,7 +17,7 @@ from jaxreg.data.threads import dot
 if TYPE_CHECKING:
     from jaxreg.data.dataset import Dataset
 
-FEW_NUMBERS = 2**13
+FEW_NUMBERS = 2**15
 NARROW, LONG = 8, 2048
 """BLAS is slow to square a long block of so few columns, and quick to multiply it by each."""
 

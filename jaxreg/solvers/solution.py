@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -99,13 +99,14 @@ class Solution:
 
 def stack(solutions: Sequence[Solution]) -> Solution:
     """One solution whose new first axis runs over `solutions`. Histories become a tuple."""
-    bare = [(each.params, each.status, each.n_iter, each.gap) for each in solutions]
-    params, status, n_iter, gap = jax.tree.map(lambda *leaves: namespace().stack(leaves), *bare)
-    histories = tuple(each.history for each in solutions)
-    return replace(
-        Solution(params, status, n_iter, gap, solutions[-1].solver),
-        history=None if histories[0] is None else histories,
+    xp, histories = namespace(), tuple(each.history for each in solutions)
+    bare = [(*each.params, each.status, each.n_iter, each.gap) for each in solutions]
+    coef, intercept, *rest = (
+        None if values[0] is None else xp.array(values) for values in zip(*bare, strict=True)
     )
+    status, n_iter, gap = rest
+    history = None if histories[0] is None else histories
+    return Solution(Params(coef, intercept), status, n_iter, gap, solutions[-1].solver, history)
 
 
 def judge(gap: Array, tol: Array, otherwise: Array) -> Array:

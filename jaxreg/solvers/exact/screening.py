@@ -78,6 +78,8 @@ def _solve_from(
             if rounds == 0 and is_leap and not data.is_tall:
                 rounds = search.lead_in(ahead[0], max_iter // 2)
             reach = LONG_STRETCH if np.count_nonzero(search.coef) < SMALL_SUPPORT else SHORT_STRETCH
+            if search.outgrows_passes(ahead[0]):
+                return by_moments(problem, alphas, None, tol, max_iter)
             rounds += 1
             new = search.advance(ahead[ahead >= reach * ahead[0]], rounds >= max_iter)
             fits += [(coef, gap, rounds, *rest) for coef, gap, *rest in new]
@@ -123,6 +125,15 @@ class _Search:
             stage *= STRIDE if self.advance(np.array([stage]), False) else 1
             rounds += 1
         return rounds
+
+    def outgrows_passes(self, alpha: float) -> bool:
+        """Whether the next round would hold so many features that all moments cost less."""
+        data = self.problem.data
+        if data.has_moments or not data.suits_moments or not self.seen:
+            return False
+        n_likely = np.count_nonzero(self._eagerness(alpha, self.seen[-1][1]) > LIKELY)
+        size = min(n_likely, np.count_nonzero(self.coef) + _most_growth(self.coef))
+        return bool(size > WORTH_A_PASS * data.n_features)
 
     def advance(self, alphas: np.ndarray, is_last_round: bool) -> list[tuple[Array, ...]]:
         """Solve at these alphas, and return the fits up to the first that is not finished."""
@@ -200,13 +211,8 @@ class _Search:
             is_needed |= origin[features] != 0
         eagerness[features] = 0
         likely, n_sure = np.flatnonzero(eagerness > LIKELY), np.count_nonzero(eagerness > 1)
-        growth = min(len(likely), max(LEAST_GROWTH, int(GROWTH * is_needed.sum())))
+        growth = min(len(likely), _most_growth(is_needed))
         is_spare = ~is_needed & (of_members < LIKELY)
-        data, size = self.problem.data, np.count_nonzero(~is_spare) + growth
-        if size > WORTH_A_PASS * data.n_features and data.suits_moments and not data.has_moments:
-            data.moments()
-            self.set = working_set(self.problem)
-            self.set.add(features)
         if not isinstance(self.set, FromPasses):
             is_spare[self.set.gram.base] = False  # Giving these away would cost the factor.
         new = np.sort(likely[np.argsort(-eagerness[likely])[:growth]])
@@ -222,6 +228,10 @@ class _Search:
         both = np.append(features, missed)
         terms = Terms(*(values[both] for values in self.terms)).scaled(alpha)
         return float(duality_gap(self.coef[both], residual, terms, spread, quadratic.yy))
+
+
+def _most_growth(support: Array) -> int:
+    return max(LEAST_GROWTH, int(GROWTH * np.count_nonzero(support)))
 
 
 def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray | None:
