@@ -75,10 +75,8 @@ class LinearModel(RegressorMixin, BaseEstimator):
     random_state: Any = None
     copy_X: bool = True
 
-    _keeps_column_y: ClassVar[bool] = False
-    """Whether a y of one column gives `coef_` one row, as in scikit-learn's class of the name."""
-    _flattens_column_y: ClassVar[bool] = False
-    """Whether it gives even `intercept_` no axis."""
+    _keep_column_axis: ClassVar[tuple[str, ...]] = ("intercept_",)
+    """Which have an axis of targets for a y of one column, as in scikit-learn's class."""
 
     def predict(self, X: Array) -> Array:
         """The fitted values for the raw columns X: one a row, or a column a target."""
@@ -209,10 +207,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
         if not (is_all(np.isfinite(coef)) and is_all(np.isfinite(intercept))):
             raise ValueError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         single = solution.only_target() if len(coef) == 1 else solution
-        is_column = is_column and not self._flattens_column_y
-        is_flat = len(coef) == 1 and not (is_column and self._keeps_column_y)
-        self.coef_ = coef[0] if is_flat else coef
-        self.intercept_ = intercept[0] if len(coef) == 1 and not is_column else intercept
+        with_axis = self._keep_column_axis if is_column else ()
+        self.coef_ = coef if len(coef) > 1 or "coef_" in with_axis else coef[0]
+        self.intercept_ = intercept if len(coef) > 1 or "intercept_" in with_axis else intercept[0]
         self.n_iter_, self.gap_ = single.n_iter, single.gap
         self.solver_, self.history_ = single.solver, single.history
         self._precise = None

@@ -39,7 +39,7 @@ class PathSearch(AlphaSearch):
     verbose: int = 0
     n_jobs: int | None = None
 
-    _flattens_column_y: ClassVar[bool] = True
+    _keep_column_axis: ClassVar[tuple[str, ...]] = ()
 
     def _check_options(self, data: Dataset) -> None:
         self._recipes(data)

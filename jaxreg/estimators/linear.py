@@ -113,7 +113,7 @@ class LinearRegression(SingleFit):
     penalty: Penalty | None = None
     n_jobs: int | None = None
 
-    _keeps_column_y: ClassVar[bool] = True
+    _keep_column_axis: ClassVar[tuple[str, ...]] = ("coef_", "intercept_")
 
     @property
     def singular_(self) -> np.ndarray:

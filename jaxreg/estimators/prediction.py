@@ -27,10 +27,10 @@ def predict(X: Array, expansion: Expansion, params: Params) -> Array:
         dtype = as_floats(X[:0]).dtype
         with full_precision():
             fitted = (expansion(X.astype(jnp.result_type(float))) @ coef + intercept).astype(dtype)
-        is_finite = is_traced(fitted) or np.isfinite(fitted).all()
+        is_finite = is_traced(fitted) or is_all(np.isfinite(fitted))
     else:
         fitted = fitted_in_place(X, expansion, coef, intercept)
-        is_finite = jnp.isfinite(fitted).all()
+        is_finite = bool(jnp.isfinite(fitted).all())
     if not is_finite:
         check_finite("X", X)
         raise ValueError(f"X is too large: the predictions overflow {fitted.dtype}")

@@ -48,17 +48,19 @@ def leave_one_out_sums(
     if _has_formula(recipe, data) and data.is_tall:
         in_basis, formula = _TallFormula.of(recipe.on(data), alphas)
         kernel = Kernel(_sums_per_target if per_target else _sums, (formula,))
-        if np.isfinite(sums := in_basis.map_blocks(kernel, np.add, "leaving rows out")).all():
+        made_a_row = 3 * len(formula.amounts)
+        sums = in_basis.map_blocks(kernel, np.add, "leaving rows out", made_a_row=made_a_row)
+        if np.isfinite(sums).all():
             return sums
     return error_sums(leave_one_out(recipe, data, alphas), data.weights, per_target=per_target)
 
 
 def error_sums(residuals: Array, weights: Array | None, *, per_target: bool) -> Array:
     """The sums of the rows' errors and of their squares."""
-    xp, errors = namespace(residuals), weighted_squares(residuals, weights)
-    if not per_target and errors.shape[2] > 1:
-        errors = errors.mean(axis=2, keepdims=True)
-    return xp.stack([errors.sum(axis=0), xp.einsum("iak,iak->ak", errors, errors)])
+    xp, errors = namespace(residuals), weighted_squares(residuals, weights).transpose(1, 2, 0)
+    if not per_target and errors.shape[1] > 1:
+        errors = errors.mean(axis=1, keepdims=True)
+    return xp.array([errors.sum(axis=2), xp.vecdot(errors, errors)])
 
 
 def weighted_squares(residuals: Array, weights: Array | None) -> Array:
@@ -95,24 +97,25 @@ class _TallFormula(NamedTuple):
             means.x_mean,
             means.y_mean,
             spectrum.vectors,
-            spectrum.amounts(alphas).T,
-            spectrum.inverses(alphas).T / means.weight,
+            spectrum.amounts(alphas),
+            spectrum.inverses(alphas) / means.weight,
             problem.fit_intercept / means.weight,
         )
 
     def on(self, block: Block) -> tuple[Array, Array]:
         """The residuals, and the 1 − leverage that they have been divided by."""
-        scores = (block.X - self.x_mean[None]) @ self.vectors
-        residuals = (scores @ -self.amounts).reshape(len(scores), self.inverses.shape[1], -1)
-        residuals += (block.Y - self.y_mean[None])[:, None]
+        # With the rows along the last axis, every step runs over long stretches of memory.
+        scores = self.vectors.T @ (block.X - self.x_mean[None]).T
+        residuals = (-self.amounts @ scores).reshape(len(self.inverses), -1, len(block.X))
+        residuals += (block.Y.T - self.y_mean[:, None])[None]
         scores *= scores
-        room = scores @ -self.inverses
-        weights = 1.0 if block.weights is None else block.weights[:, None]
+        weights = 1.0 if block.weights is None else block.weights[None]
         if block.weights is not None:
-            room *= weights
+            scores *= weights
+        room = -self.inverses @ scores
         room += 1 - weights * self.of_intercept
-        residuals /= room[:, :, None]
-        return residuals, room
+        residuals /= room[:, None]
+        return residuals.transpose(2, 0, 1), room.T
 
 
 def _residuals(block: Block, formula: _TallFormula) -> Array:

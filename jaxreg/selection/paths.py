@@ -72,9 +72,9 @@ def path(
         with data.blas_threads():
             grid = alpha_grid(problem, alphas, eps)
             solution = solve_in_any_order(differentiable(Exact(tol)), problem, grid)
+        fields: tuple[Array, ...] = *solution.params, solution.gap, solution.converged
         *fits, converged = (
-            field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1)
-            for field in (*solution.params, solution.gap, solution.converged)
+            field[:, 0] if data.n_targets == 1 else field.swapaxes(0, 1) for field in fields
         )
         grid, coefs, intercepts, gaps = like_data((grid, *fits), X, y)
         return Path(grid, coefs, intercepts, gaps, converged)

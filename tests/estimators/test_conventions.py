@@ -90,6 +90,20 @@ def test_frames_keep_their_column_names(name, frame):
     assert not hasattr(model.fit(X, y), "feature_names_in_")
 
 
+@pytest.mark.parametrize("n_rows", [50, 60_000])
+@pytest.mark.parametrize("labels", [list("abcde"), [4, 3, 2, 1, 0]])
+@pytest.mark.parametrize("dtype", [float, "Int64", bool])
+def test_frames_of_any_size_labels_and_types_give_the_fit_of_their_values(n_rows, labels, dtype):
+    X, y = synthetic(n_rows)
+    X[:, 2] = X[:, 2] > 0
+    frame, plain = pd.DataFrame(X, columns=labels).astype({labels[2]: dtype}), jaxreg.Lasso(0.01)
+    model = jaxreg.Lasso(0.01).fit(frame, pd.Series(y))
+    assert hasattr(model, "feature_names_in_") == (labels[0] == "a")
+    assert_allclose(model.predict(frame), plain.fit(X, y).predict(X))
+    found = jaxreg.solve(frame, pd.Series(y), penalty=jaxreg.penalties.l1(0.01))
+    assert_allclose(found.params.coef, plain.coef_)
+
+
 def test_a_grid_search_over_a_pipeline_agrees():
     X, y = synthetic()
     ours, theirs = (

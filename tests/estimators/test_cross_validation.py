@@ -93,7 +93,7 @@ def test_a_near_perfect_fit_keeps_the_digits_of_its_errors():
 
 
 @pytest.mark.parametrize("cv", [10, splitters.KFold(10, shuffle=True, random_state=0)])
-@pytest.mark.parametrize(("n_rows", "reader"), [(500, "_of_few"), (50_000, "_products")])
+@pytest.mark.parametrize(("n_rows", "reader"), [(500, "_of_few"), (200_000, "_products")])
 def test_all_folds_of_tall_data_take_one_pass(monkeypatch, cv, n_rows, reader):
     read, summarise = [], getattr(host_pass, reader)
     monkeypatch.setattr(

@@ -11,6 +11,7 @@ from sklearn.base import clone
 import jaxreg
 from benchmarks.harness import alpha_max, lasso_gap
 from jaxreg import ElasticNet, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
+from jaxreg.data.sparse_gram import gram_of
 from tests.data_sets import H, h, weights_for
 from tests.estimators.test_conventions import each_estimator
 
@@ -172,3 +173,23 @@ def test_a_nan_is_named_with_its_place(model, shape):
     X[7, 3] = np.nan
     with pytest.raises(ValueError, match=r"NaN at X\[7, 3\]"):
         model.fit(X.tocsc(), y)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("width", [1, 255, 256, 300])
+def test_products_by_pairs_of_entries_equal_the_dense_ones(monkeypatch, form, width):
+    monkeypatch.setattr("jaxreg.data.sparse_gram.AT_ONCE", 1000)
+    X = sparse_problem(400, width, 0.03)[0].toarray()
+    X[7], X[8:20] = 1 + np.arange(width), 0
+    assert_allclose(gram_of(scipy.sparse.csr_array(X).asformat(form)), X.T @ X, rtol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(700, 4000), (4000, 900)])
+def test_a_looser_tol_ends_ridge_sooner_and_still_bounds_its_excess(shape):
+    X, y = sparse_problem(*shape, 0.005)
+    exact, rough = (Ridge(tol=tol).fit(X, y) for tol in (None, 1e-5))
+    least, reached = (
+        np.sum((y - fit.predict(X)) ** 2) + np.sum(fit.coef_**2) for fit in (exact, rough)
+    )
+    assert rough.n_iter_ < exact.n_iter_ / 2
+    assert 0 < (reached - least) / (len(y) * y.var()) <= rough.gap_ <= 1e-5

@@ -70,7 +70,7 @@ class _Tableau:
         self.variance, self.limits = self.hessian.diagonal(), l1.copy()
         self.level, self.slope, self.signs = self.state = np.zeros((3, size))
         self.level += quadratic.xy
-        used = () if start is None else start.nonzero()[0]
+        used = np.zeros(0, int) if start is None else start.nonzero()[0]
         room = len(used) + min(3 * min(n_rows, size) + 8, MOST_SWEPT // size)
         self.sweeps, self.pivots, self.count = np.empty((room, size)), np.ones(room), len(used)
         if start is not None and len(used):

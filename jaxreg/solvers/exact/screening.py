@@ -153,9 +153,7 @@ class _Search:
                 if is_last_round or eagerness.max() < NEARLY_CONTENT:
                     gap = self._gap_with(missed, alphas[index], correlation)
             elif status == Status.MAX_ITER and not is_rough:
-                status = (
-                    Status.STALLED
-                )  # The kernel's rounds are not the ones that max_iter counts.
+                status = Status.STALLED  # The kernel's rounds are not those that max_iter counts.
             if gap <= self.tol:
                 status = Status.CONVERGED
             elif is_rough or (len(missed) and (done or not is_last_round)):

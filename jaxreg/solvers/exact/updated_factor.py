@@ -98,6 +98,6 @@ def _cholesky(matrix: np.ndarray, damping: np.ndarray, ridge: Array = 0.0) -> np
     while True:
         np.fill_diagonal(matrix, diagonal + damping)
         lower, failed = dpotrf(matrix.T, lower=True)
-        if not failed:
+        if not failed or not np.isfinite(damping).all():  # An overflow shows in the answer.
             return lower
         damping = 100 * damping + 1e-300
