@@ -58,11 +58,8 @@ def is_all(conditions: np.ndarray) -> bool:
 def ratio(numerator: Array, denominator: Array, default: Array = 0.0) -> Array:
     """The quotient where the denominator is positive, and `default` elsewhere."""
     if isinstance(numerator, _HOST) and isinstance(denominator, _HOST) and type(default) is float:
-        if (
-            denominator > 0
-            if isinstance(denominator, float)
-            else is_all(np.greater(denominator, 0))
-        ):
+        is_positive = isinstance(denominator, float) and denominator > 0
+        if is_positive or is_all(np.greater(denominator, 0.0)):
             return np.divide(numerator, denominator)
         xp: Any = np
     else:

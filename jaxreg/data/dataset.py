@@ -264,19 +264,17 @@ class Dataset:
         combine: Callable[[Result, Result], Result],
         description: str,
         least_rows: int = 1,
-        made_a_row: int = 0,
     ) -> Result:
         """Run `work` on every block in parallel, and combine the results in order.
 
         A `Kernel` goes to where the rows lie. Any other function is given NumPy blocks.
-        They are shorter if it makes more numbers for each row than the row has.
         """
         if is_sparse(self.X) and self.X.format != "csr":
             by_rows = replace(self, X=self.X.tocsr())
-            return by_rows.map_blocks(work, combine, description, least_rows, made_a_row)
+            return by_rows.map_blocks(work, combine, description, least_rows)
         if isinstance(work, Kernel) and self.runs_on_devices:
             return device_pass.map_blocks(self, work, combine, description, least_rows)
-        if max(self.size, self.n_rows * made_a_row) <= SMALLEST_BLOCK and self.features is None:
+        if self.size <= SMALLEST_BLOCK and self.features is None:
             with np.errstate(all="ignore"):
                 return work(self.block(0, self.n_rows))
         columns = self.X.shape[1]
@@ -286,7 +284,6 @@ class Dataset:
         largest = max(ROOMY_BLOCK, least_rows * self.n_features)
         numbers = max(SMALLEST_BLOCK, min(largest, size // (2 * BLOCKS_A_THREAD)))
         width = self.n_features if self.expansion.degree == 1 else self.expansion.n_terms(columns)
-        width = max(width, made_a_row)
         # A block may always be as large as a Gram matrix. An even count keeps two cores busy.
         longest = max(numbers // width, min(least_rows, max(256, self.n_features)))
         step = -(-self.n_rows // (2 * -(-self.n_rows // (2 * longest))))

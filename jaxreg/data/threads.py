@@ -110,7 +110,8 @@ def map_reduce(
             try:
                 for position, task in _drained(tasks):
                     total.add(position, functools.reduce(combine, map(work, task)))
-                    report(-reported + (reported := total.count))
+                    before, reported = reported, total.count
+                    report(reported - before)
             finally:
                 tasks.clear()  # After an error or Ctrl-C, the others stop too.
 

@@ -14,7 +14,15 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from jaxreg._arrays import Array, is_all
-from jaxreg._checks import check_bounds, check_choice, check_count, check_flag, is_pandas
+from jaxreg._checks import (
+    check_bounds,
+    check_choice,
+    check_count,
+    check_flag,
+    is_pandas,
+    is_sparse,
+    real_array,
+)
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.polynomial import Expansion
 from jaxreg.estimators.failure import report, report_lost_digits
@@ -36,7 +44,7 @@ SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "
 """These name ways to the same answer, so they leave the choice to "auto"."""
 NO_EXPANSION = Expansion()
 SMALL_FRAME = 2**18
-"""In cells. Converting one costs little, even if it only gives objects."""
+"""In cells. A larger frame is converted only once its first row has given floats."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -144,9 +152,10 @@ class LinearModel(RegressorMixin, BaseEstimator):
             return values
         if np.ma.is_masked(X):
             raise ValueError("X has masked entries; drop or fill them")
-        return validate_data(
+        X = validate_data(
             self, X, reset=reset, accept_sparse=("csr", "csc"), ensure_all_finite=False
         )
+        return X if is_sparse(X) else real_array("X", X)
 
     def _check_y(self, y: Any) -> Array:
         if y is None:

@@ -48,9 +48,7 @@ def leave_one_out_sums(
     if _has_formula(recipe, data) and data.is_tall:
         in_basis, formula = _TallFormula.of(recipe.on(data), alphas)
         kernel = Kernel(_sums_per_target if per_target else _sums, (formula,))
-        made_a_row = 3 * len(formula.amounts)
-        sums = in_basis.map_blocks(kernel, np.add, "leaving rows out", made_a_row=made_a_row)
-        if np.isfinite(sums).all():
+        if np.isfinite(sums := in_basis.map_blocks(kernel, np.add, "leaving rows out")).all():
             return sums
     return error_sums(leave_one_out(recipe, data, alphas), data.weights, per_target=per_target)
 
@@ -183,12 +181,18 @@ def _by_factors(problem: Problem, alphas: np.ndarray) -> _Inverses | None:
 
 
 def _by_refits(recipe: Recipe, data: Dataset, alphas: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    splits = ((np.delete(np.arange(data.n_rows), row), [row]) for row in rows)
-    residuals = []
-    with progress("leaving rows out", len(rows)) as advance:
-        for train, test in split_folds(data, splits):
-            params = solve_in_any_order(Exact(), recipe.on(train), alphas).params
+    """Rows of no weight change no fit, so one serves them all."""
+    counts = np.ones(len(rows), bool) if data.weights is None else data.weights[rows] > 0
+    groups = [
+        *np.flatnonzero(counts)[:, None],
+        *([] if counts.all() else [np.flatnonzero(~counts)]),
+    ]
+    splits = ((np.delete(np.arange(data.n_rows), rows[group]), rows[group]) for group in groups)
+    residuals = np.empty((len(rows), len(alphas), data.n_targets))
+    with progress("leaving rows out", len(groups)) as advance:
+        for group, (train, test) in zip(groups, split_folds(data, splits), strict=True):
+            coef, intercept = solve_in_any_order(Exact(), recipe.on(train), alphas).params
             X, Y, _ = test.block()
-            residuals.append(Y[0] - params.coef @ X[0] - params.intercept)
+            residuals[group] = Y[:, None] - np.tensordot(X, coef, (1, 2)) - intercept
             advance(1)
-    return np.array(residuals)
+    return residuals

@@ -153,7 +153,14 @@ def with_notes(notes, position, separator=",", n_rows=400):
 @pytest.mark.parametrize("position", [0, 2, 3])
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize(
-    "notes", [{3: '"', 4: '"'}, {2: '"big', 390: '12"'}, {250: '"a', 251: '""', 253: 'b"'}]
+    "notes",
+    [
+        {3: '"', 4: '"'},
+        {2: '"big', 390: '12"'},
+        {250: '"a', 251: '""', 253: 'b"'},
+        {5: '"a, b; c\td', 6: 'e, f; g\th"'},
+        {5: '"a\f\fb\fc\fd', 6: 'e"'},
+    ],
 )
 def test_stray_quotes_in_an_unused_column_are_found(fit, notes, separator, position):
     error = fit(with_notes(notes, position, separator), "--exclude", "note", code=1)

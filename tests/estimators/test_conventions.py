@@ -136,3 +136,10 @@ def test_jax_arrays_give_jax_predictions():
     fitted = model.predict(jnp.asarray(X))
     assert isinstance(fitted, jnp.ndarray)
     assert_allclose(fitted, jaxreg.Ridge(degree=2).fit(X, y).predict(X), atol=1e-4)
+
+
+def test_predict_refuses_dates():
+    dates = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=3)})
+    model = jaxreg.Ridge().fit(pd.DataFrame({"day": [0.0, 1.0, 2.0]}), [1.0, 2.0, 4.0])
+    with pytest.raises(ValueError, match="X must hold real numbers"):
+        model.predict(dates)

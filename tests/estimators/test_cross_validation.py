@@ -8,6 +8,7 @@ from sklearn import model_selection as splitters
 
 from jaxreg import ElasticNet, ElasticNetCV, Lasso, LassoCV, Ridge, RidgeCV
 from jaxreg.data import host_pass
+from jaxreg.selection import leave_one_out
 from tests.data_sets import load, synthetic, weights_for
 from tests.selection.test_paths import in_mixed_units
 from tests.solvers.exact.test_direct import exact_ridge
@@ -200,3 +201,14 @@ def test_ridge_cv_equals_scikit_learns(options, shape):
     )
     for attribute in (name for name in vars(theirs) if name.endswith("_")):
         assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), 1e-6, 1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}])
+def test_left_out_rows_of_no_weight_share_one_fit(monkeypatch, options):
+    (X, y), weights, fits = synthetic(24, 60), np.arange(24) % 3, []
+    solve = leave_one_out.solve_in_any_order
+    monkeypatch.setattr(leave_one_out, "solve_in_any_order", lambda *a: fits.append(1) or solve(*a))
+    model = RidgeCV(scoring="r2", store_cv_results=True, **options).fit(X, y, weights)
+    assert len(fits) == (17 if options else 1)
+    for alpha, fitted in zip(model.alphas, model.cv_results_.T, strict=True):
+        assert_allclose(fitted[::3], Ridge(alpha, **options).fit(X, y, weights).predict(X[::3]))

@@ -1,5 +1,6 @@
 """Two stray quotes make one valid cell of all the rows between them. This finds such a cell."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,17 +35,23 @@ class RowShape(NamedTuple):
     def check(self, cell: str, position: int, place: str) -> None:
         # The rest of the first and of the last row lies outside the quotes.
         padded = self.separator * position + cell + self.separator * (self.width - 1 - position)
-        lines = [line.split(self.separator) for line in padded.splitlines() if line.strip(" ")]
-        rows = [line for line in lines if len(line) == self.width]
+        texts = re.split("[\r\n]", padded)
+        lines = [line.split(self.separator) for line in texts if line.strip(" ")]
+        # Text is usually quoted because it holds separators, so the cell's column may be split.
+        rows = [
+            line[: position + 1] + line[len(line) - self.width + position + 1 :]
+            for line in lines
+            if len(line) >= self.width
+        ]
         if len(lines) < 2 or 2 * len(rows) < len(lines):
             return
         if others := [j for j in self.numeric if j != position]:
-            texts = [
+            are_text = [
                 Form.of(each) is Form.TEXT for r in rows for j in others if (each := tidy(r[j]))
             ]
-            are_rows = 2 * sum(texts) < len(texts)
+            are_rows = 2 * sum(are_text) < len(are_text)
         else:
-            are_rows = len(rows) == len(lines)
+            are_rows = all(len(line) == self.width for line in lines)
         if are_rows:
             raise BadInput(
                 f"{place}: the quoted cell {cell[:60]!r} has {len(lines):,} lines, which look like "

@@ -65,7 +65,8 @@ class Table:
             no_header = "" if self.layout.has_header else " The first row is taken for data."
             raise BadInput(
                 f"no column is named {name!r}. The columns are {listed}.{no_header} "
-                "If they are misread, see --separator, --skip and --header."
+                "If they are misread, see --separator, --skip and --header, or look for a quote "
+                "that is never closed."
             )
         return found[0]
 

@@ -141,7 +141,7 @@ class Descent(Solver):
 
     def _span(self, problem: Problem, init: Params | None) -> Span | None:
         """For a descent from zero in which no step or gap looks at single features."""
-        is_plain = not isinstance(self.learning_rate, str) and not callable(self.gradient)
+        is_plain = not (self.is_adaptive or self.optimizer is not None or callable(self.gradient))
         return Span.of(problem) if is_plain and self.tol is None and init is None else None
 
     def _solve_target(self, problem: Problem, init: Params | None, on_moments: bool) -> Solution:

@@ -24,10 +24,11 @@ class Fit(NamedTuple):
     status: Array
 
     @classmethod
-    def converged(cls, coefs: np.ndarray, gaps: np.ndarray) -> "Fit":
-        """Fits that took one round each."""
-        statuses = np.zeros(len(gaps), int)
-        return cls(coefs, gaps, statuses + 1, statuses)
+    def presumed(cls, coefs: np.ndarray, gaps: np.ndarray) -> "Fit":
+        """Fits of one round each, marked as converged. Redo any whose gap is too large."""
+        rounds, statuses = np.empty((2, len(gaps)), int)
+        rounds[:], statuses[:] = 1, int(Status.CONVERGED)
+        return cls(coefs, gaps, rounds, statuses)
 
     def fill(self, which: slice, other: "Fit") -> None:
         for field, values in zip(self, other, strict=True):

@@ -65,7 +65,7 @@ def solve_factorised(problem: Problem, found: Factorised, tol: Array) -> Solutio
     design = Design(rank, root, np.inf if is_qr else factor.condition, source)
     gap, status = _judged(found.problem, drop, tol)
     params, name = Params(plain[1:].T, plain[0]), "qr" if is_qr else "cholesky"
-    return Solution(params, status, 0 * status + 1 + passes, gap, name, None, design, centred)
+    return Solution(params, status, np.full(len(gap), 1 + passes), gap, name, None, design, centred)
 
 
 def factorise(problem: Problem) -> Factorised:
@@ -173,7 +173,8 @@ def rounding_loss(problem: Problem, factor: Factor, coef: Array) -> Array:
 def solution_of(problem: Problem, coef: Array, excess: Array, tol: Array, name: str) -> Solution:
     """`coef` has a column a target, and `excess` bounds each objective's excess over its least."""
     gap, status = _judged(problem, excess, tol)
-    return Solution(Params(coef.T, problem.intercept(coef.T)), status, 0 * status + 1, gap, name)
+    n_iter = namespace().ones(len(gap), int)
+    return Solution(Params(coef.T, problem.intercept(coef.T)), status, n_iter, gap, name)
 
 
 def _judged(problem: Problem, excess: Array, tol: Array) -> tuple[Array, Array]:

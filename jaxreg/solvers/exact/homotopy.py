@@ -51,7 +51,7 @@ def follow(
     scaled = level - alphas[:, None] * slope
     coefs = np.where(scaled * signs > 0, scaled / (tableau.variance + ridge), 0)
     gaps = lasso_gap(coefs, quadratic, alphas[:, None] * terms.l1, ridge, tableau.variance)
-    return Fit.converged(coefs, gaps)
+    return Fit.presumed(coefs, gaps)
 
 
 class _Tableau:

@@ -81,9 +81,8 @@ class _System:
 
     def solve(self, target: np.ndarray, tol: float, budgets: tuple[int, ...]) -> _Answer:
         zeros = np.zeros_like(self.l2)
-        if (
-            tol > DEFAULT_TOL and self.l2.all()
-        ):  # Here the gap is a bound, and fewer digits will do.
+        # With every feature penalised the gap is a bound, so a looser tol can end it sooner.
+        if tol > DEFAULT_TOL and self.l2.all():
             unit = self.standard_units if self.penalty_units is None else self.penalty_units
             if (found := self._descend(target, zeros, unit, budgets[0], tol**0.5 / 20)).gap <= tol:
                 return found._replace(is_settled=True)

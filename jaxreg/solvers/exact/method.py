@@ -30,8 +30,8 @@ DENSE_WORK = 1e10
 class Exact(Solver):
     """What `solver="auto"` runs for a squared loss.
 
-    Least squares and ridge are factorised. An L1 term or bounds take rounds of proximal and
-    Newton steps, at most `max_iter` of them, until the duality gap is at most `tol`.
+    Least squares and ridge are factorised. An L1 term or bounds take rounds of an active-set
+    method, at most `max_iter` of them, until the duality gap is at most `tol`.
     """
 
     tol: float = DEFAULT_TOL

@@ -55,7 +55,7 @@ def solve_by_pivots(
         done, length = done + len(found), (length + 3 * len(found)) // 2
 
     # A right guess is optimal up to the rounding of a new factor. An updated one may lose more.
-    fits = Fit.converged(coefs, doubt_of(coefs, guess.variance) / quadratic.yy)
+    fits = Fit.presumed(coefs, doubt_of(coefs, guess.variance) / quadratic.yy)
     if guess.hessian.factor is not None:
         scaled, spread = terms.scaled(alphas[:, None]), np.sqrt(guess.variance)
         fits.gap[:] = duality_gap(coefs, quadratic.residual(coefs), scaled, spread, quadratic.yy)
@@ -92,6 +92,7 @@ class _Guess:
             coef = coef.clip(self.terms.lower, self.terms.upper)
             self.free &= (self.terms.lower < coef) & (coef < self.terms.upper)
         self.best = self.held = coef
+        """The last optimum, or a later guess with a lower objective. The kernel starts there."""
         self.signs = np.sign(coef * self.terms.l1)
 
     def start_cold(self, alpha: float) -> None:
@@ -156,7 +157,9 @@ class _Guess:
             else:
                 system = self.hessian.block(index)
                 system.ravel()[:: len(index) + 1] += ridges[index]
-                _, coefs.T[index], failed = dposv(system.T, rest.take(index, -1).T, 1, 1, 1)
+                _, coefs.T[index], failed = dposv(
+                    system.T, rest.take(index, -1).T, lower=True, overwrite_a=True
+                )
                 if failed:
                     return None
             if not np.count_nonzero(blocked := self._blocked(coef := _first(coefs))):

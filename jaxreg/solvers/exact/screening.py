@@ -65,7 +65,7 @@ def _solve_from(
     if guess is None and (data.has_few_features or is_single):
         return by_moments(problem, alphas, start, tol, max_iter)
     search = _Search(problem, alphas, start, tol)
-    if guess is None:
+    if guess is None or search.coef.any():
         search.look(alphas[:1], search.coef[None, search.set.features])
     else:
         search.set.add(np.setdiff1d(guess, search.set.features))
@@ -79,6 +79,7 @@ def _solve_from(
                 rounds = search.lead_in(ahead[0], max_iter // 2)
             reach = LONG_STRETCH if np.count_nonzero(search.coef) < SMALL_SUPPORT else SHORT_STRETCH
             if search.outgrows_passes(ahead[0]):
+                # Only a single fit lacks the moments. Pivots are as quick from zero as from here.
                 return by_moments(problem, alphas, None, tol, max_iter)
             rounds += 1
             new = search.advance(ahead[ahead >= reach * ahead[0]], rounds >= max_iter)

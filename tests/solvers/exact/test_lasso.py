@@ -164,3 +164,12 @@ def test_a_lasso_that_nearly_interpolates_wide_data_takes_few_factors(monkeypatc
     assert lasso_gap(X, y, model.coef_, alpha) <= 1e-8
     assert np.count_nonzero(model.coef_) < 250
     assert len(factors) < 100
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+def test_warm_starts_of_one_round_each_reach_the_answer_on_very_tall_data():
+    X, y = make_data(15_000, 300)
+    model = Lasso(1e-2, warm_start=True, max_iter=1)
+    for _ in range(4):
+        model.fit(X, y)
+    assert lasso_gap(X, y, model.coef_, 1e-2) <= 1e-8
