@@ -130,7 +130,7 @@ def check_memory(what: str, n_floats: float) -> None:
 
 
 def is_sparse(X: Any) -> bool:
-    return hasattr(type(X), "tocsr")
+    return type(X) is not np.ndarray and hasattr(type(X), "tocsr")
 
 
 def is_pandas(values: Any) -> bool:

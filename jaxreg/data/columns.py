@@ -186,7 +186,7 @@ def less_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.nd
     """In place and by bands, so that the outer product never leaves the cache."""
     step = 1 + 2**15 // (1 + len(right))
     for start in range(0, len(left), step):
-        matrix[start : start + step] -= left[start : start + step, None] * right
+        matrix[start : start + step] -= left[start : start + step, None].dot(right[None])
     return matrix
 
 

@@ -214,8 +214,9 @@ class _Search:
         is_spare = ~is_needed & (of_members < LIKELY)
         if not isinstance(self.set, FromPasses):
             is_spare[self.set.gram.base] = False  # Giving these away would cost the factor.
-        new = np.sort(likely[np.argsort(-eagerness[likely])[:growth]])
-        self.set.add(new, np.flatnonzero(is_spare))
+        if growth < len(likely):
+            likely = np.sort(likely[np.argpartition(-eagerness[likely], growth)[:growth]])
+        self.set.add(likely, np.flatnonzero(is_spare))
         return bool(n_sure > growth and self.seen[-1][0] <= alphas[0])
 
     def _gap_with(self, missed: np.ndarray, alpha: float, correlation: Array) -> float:
