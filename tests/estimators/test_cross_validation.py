@@ -212,3 +212,14 @@ def test_left_out_rows_of_no_weight_share_one_fit(monkeypatch, options):
     assert len(fits) == (17 if options else 1)
     for alpha, fitted in zip(model.alphas, model.cv_results_.T, strict=True):
         assert_allclose(fitted[::3], Ridge(alpha, **options).fit(X, y, weights).predict(X[::3]))
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1e-12, 1e-20])
+@pytest.mark.parametrize("units", [1, 1e4])
+def test_leave_one_out_on_wide_data_with_twin_rows_equals_refits(alpha, units):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12, 60))[np.arange(17) % 12] * np.geomspace(1 / units, units, 60)
+    y = rng.normal(size=17)
+    fitted = splitters.cross_val_predict(Ridge(alpha), X, y, cv=splitters.LeaveOneOut())
+    model = RidgeCV([alpha, 1], store_cv_results=True).fit(X, y)
+    assert_allclose(model.cv_results_[:, 0], (y - fitted) ** 2, rtol=1e-6)

@@ -23,6 +23,8 @@ from jaxreg.solvers.solution import Solution, Status, judge
 SAFE_SPREAD = 1e7
 """Eigenvalues further apart than this are taken from an SVD, which does not square them."""
 MOST_CORRECTIONS = 4
+NO_PART = 1e-10
+"""A row with less than this of a unit vector has only rounding."""
 
 
 class Spectrum(NamedTuple):
@@ -114,6 +116,10 @@ def wide_spectrum(problem: Problem, alphas: np.ndarray) -> tuple[Columns, Column
     values, vectors = _eigh_across(A.kernel(scales), free)
     if len(values) and values[-1] > SAFE_SPREAD * (values[0] + alphas.min()):
         values, vectors = _by_svd(A, scales, vectors)
+        # Dependent rows leave empty components, whose rounding a weak penalty would blow up.
+        is_empty = values <= (32 * epsilon(values)) ** 2 * values.max()
+        has_no_part = np.linalg.norm(vectors[:, is_empty], axis=1) < NO_PART
+        values[is_empty], vectors[np.ix_(has_no_part, is_empty)] = 0, 0
     return A, B, Spectrum(vectors, values.clip(0), np.ones_like(values), vectors.T @ B.dense())
 
 
@@ -187,9 +193,9 @@ def _wide_path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, np.nda
 
     def solve(wanted: np.ndarray, rows: Array) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients for these targets, and the residuals' distance from the dual estimates."""
-        dual = (wanted @ vectors * inverses[rows]) @ vectors.T
-        coef = A.correlate(dual) * ratio(1, l2)
-        error = wanted - A.combine(coef) - alphas[rows] * dual
+        amounts = wanted @ vectors * inverses[rows]
+        coef = A.correlate((amounts * (spectrum.of_loss > 0)) @ vectors.T) * ratio(1, l2)
+        error = wanted - A.combine(coef) - (alphas[rows] * amounts) @ vectors.T
         if len(free):
             coef[:, free] = unit * np.linalg.lstsq(columns * unit, error.T)[0].T
             error -= coef[:, free] @ columns.T

@@ -41,6 +41,10 @@ def solve_wide(problem: Problem, tol: Array) -> Solution:
     A *= unit[None]
     noise = column_noise(problem) * unit
     if problem.penalty.l2 is not None:
+        # A weak penalty would let rounding fit what dependent rows disagree on, so that goes first.
+        factor, fit, _ = pivoted_qr(A, B, noise)
+        A = factor.root * factor.independent[:, None]
+        B = A @ fit
         A = xp.hstack([A, is_ridge * xp.eye(len(A), dtype=A.dtype)])
         noise = xp.append(noise, xp.full(len(A), 32, A.dtype))
     factor, scaled, row_space = pivoted_qr(A, B, noise)

@@ -120,3 +120,17 @@ def test_the_traced_route_gives_the_hosts_answer(shape, penalty):
         traced = jax.jit(lambda X, y: jaxreg.solve(X, y, penalty=penalty))(X, y)
         assert traced.converged
     assert_allclose(traced.params.coef, jaxreg.solve(X, y, penalty=penalty).params.coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [1e-9, 1e-12, 1e-20])
+@pytest.mark.parametrize("units", [1, 1e4])
+@pytest.mark.parametrize("along_a_path", [False, True])
+def test_twin_rows_that_disagree_count_as_their_mean_at_any_alpha(alpha, units, along_a_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 60)) * np.geomspace(1 / units, units, 60), rng.normal(size=40)
+    expected = jaxreg.Ridge(alpha / 2).fit(X, (y[:20] + y[20:]) / 2).coef_
+    if along_a_path:
+        found = jaxreg.path(np.vstack([X, X]), y, 0, [1, 1e-3, alpha / 40]).coefs[-1]
+    else:
+        found = jaxreg.Ridge(alpha).fit(np.vstack([X, X]), y).coef_
+    assert_allclose(found, expected, rtol=0, atol=1e-9 * abs(expected).max())
