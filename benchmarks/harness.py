@@ -9,6 +9,8 @@ import numpy as np
 
 WANTED_GAP = 1e-6
 HOPELESS_SECONDS = 10
+SPINNING_SECONDS = 0.15
+"""BLAS's threads keep a core busy for a tenth of a second after the call that used them."""
 
 
 def make_data(n_rows, n_features, correlation=0.6, seed=0):
@@ -80,6 +82,16 @@ def timed(call):
     return time.perf_counter() - start, result
 
 
+def best_of_turn(call):
+    """A short call is repeated until one starts clear of the other side's spinning threads."""
+    clear, best = time.perf_counter() + SPINNING_SECONDS, np.inf
+    while True:
+        is_clear = time.perf_counter() > clear
+        best = min(best, timed(call)[0])
+        if is_clear or best > 10 * SPINNING_SECONDS:
+            return best
+
+
 def loosest(solve, accurate, first=1e-3):
     """`solve(*arguments, tol)` at the loosest tolerance that is accurate. Units differ by library.
 
@@ -112,11 +124,11 @@ def run(race, seconds=3.0):
             missed[f"{name} (less accurate)"] = call
     ours, deadline, turn = np.inf, time.perf_counter() + seconds, 0
     while turn < 2 or time.perf_counter() < deadline:
-        ours = min(ours, *(timed(race.ours)[0] for _ in range(2)))
+        ours = min(ours, best_of_turn(race.ours))
         for name in best:
             # After one warm call, a peer that is far behind the leader cannot win.
             if turn == 0 or best[name] < min(1.5 * min(best.values()), seconds):
-                best[name] = min(best[name], timed(race.peers[name])[0])
+                best[name] = min(best[name], best_of_turn(race.peers[name]))
         turn += 1
     best |= race.timed_elsewhere
     if not np.isfinite(list(best.values())).any():
