@@ -143,7 +143,9 @@ class Dataset:
     def blas_threads(self) -> AbstractContextManager[Any]:
         """BLAS as a fit wants it. Passes over tall data bring threads of their own."""
         side = min(self.n_rows, self.n_features)
-        return blas_for(side**2 if self.is_tall or self.is_sparse else self.size, self.size * side)
+        # It shares out even a dot product, from 10,000 numbers.
+        operations = max(self.size * side, 14 * max(self.n_rows, self.n_features))
+        return blas_for(side**2 if self.is_tall or self.is_sparse else self.size, operations)
 
     def moments(self) -> Moments:
         if not self.has_moments:
@@ -209,10 +211,10 @@ class Dataset:
         )
 
     def flattened(self) -> "Dataset":
-        """The same data, converted once if it is wide and small, since it will be read often."""
+        """The same data, converted once if it is small, since it will be read often."""
         is_small_part = self.rows is not None and self.size <= WORTH_SENDING
         stays = (self.is_flat and not is_small_part) or self.is_sparse or self.is_placed
-        if stays or self.is_tall or self.size > DEVICE_BLOCK:
+        if stays or self.size > (WORTH_SENDING if self.is_tall else DEVICE_BLOCK):
             return self
         return Dataset(*self.block(), known=self.known)
 
@@ -284,8 +286,11 @@ class Dataset:
         largest = max(ROOMY_BLOCK, least_rows * self.n_features)
         numbers = max(SMALLEST_BLOCK, min(largest, size // (2 * BLOCKS_A_THREAD)))
         width = self.n_features if self.expansion.degree == 1 else self.expansion.n_terms(columns)
-        # A block may always be as large as a Gram matrix. An even count keeps two cores busy.
-        longest = max(numbers // width, min(least_rows, max(256, self.n_features)))
+        # A block may be as large as a Gram matrix or two. An even count keeps two cores busy.
+        longest = max(
+            numbers // width,
+            min(least_rows, max(256, self.n_features, min(2 * self.n_features, 2048))),
+        )
         step = -(-self.n_rows // (2 * -(-self.n_rows // (2 * longest))))
         step = self.n_rows if self.n_rows <= numbers // width else step
 

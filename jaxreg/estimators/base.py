@@ -136,6 +136,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         """X's shape and column names. Its values are checked by the pass that reads them."""
         values, names = _without_names(X)
         is_plain = type(values) in (np.ndarray, np.memmap) or isinstance(values, jax.Array)
+        is_plain = is_plain or (is_sparse(values) and values.format in ("csr", "csc"))
         if is_plain and values.ndim == 2 and values.size and values.dtype.kind in "fiub":
             fitted = self.__dict__
             if reset:

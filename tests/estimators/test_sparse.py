@@ -193,3 +193,14 @@ def test_a_looser_tol_ends_ridge_sooner_and_still_bounds_its_excess(shape):
     )
     assert rough.n_iter_ < exact.n_iter_ / 2
     assert 0 < (reached - least) / (len(y) * y.var()) <= rough.gap_ <= 1e-5
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_array])
+@pytest.mark.parametrize("dtype", [bool, "i1", "f4"])
+def test_predict_takes_entries_of_any_type_and_checks_the_width(kind, dtype):
+    X, y = sparse_problem(50, 8, 0.3)
+    model, ones = Ridge().fit(X, y), X.toarray() > 0
+    expected = ones @ model.coef_ + model.intercept_
+    assert_allclose(model.predict(kind(ones.astype(dtype))), expected, rtol=1e-6)
+    with pytest.raises(ValueError, match="7 features"):
+        model.predict(kind(ones[:, 1:].astype(dtype)))

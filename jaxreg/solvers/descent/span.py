@@ -18,7 +18,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.solution import History, Solution
 
-MOST_ROWS = 512
+MOST_ROWS = 1024
 """The products of this many cost about five passes."""
 LARGEST_COPY = 2**23
 """In numbers, of an X that BLAS cannot read where it lies."""

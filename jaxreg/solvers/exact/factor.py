@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax.scipy.linalg
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from jaxreg._arrays import Array, epsilon, namespace, ratio
-from jaxreg.data.threads import blas_for
+from jaxreg.data.threads import NEVER_THREADED, blas_for
 from jaxreg.solvers.exact.qr import qr_with_pivots
 
 
@@ -101,6 +101,9 @@ def least_norm(E: Array, target: Array, independent: Array) -> Array:
 
 def solve_upper(upper: Array, target: Array, *, transposed: bool = False) -> Array:
     if isinstance(upper, np.ndarray):
-        with blas_for(target.size, target.size * len(upper)):
-            return lapack.dtrtrs(upper, target, 0, transposed)[0]
+        if target.size == len(upper):
+            return lapack.dtrtrs(upper, target, trans=transposed)[0]
+        # That would wake BLAS's threads for any two columns, and this does for 1,024 numbers.
+        with blas_for(target.size, target.size * NEVER_THREADED // 1024):
+            return blas.dtrsm(1.0, upper, target, trans_a=transposed)
     return jax.scipy.linalg.solve_triangular(upper, target, trans=int(transposed))

@@ -27,7 +27,7 @@ ALIKE = 4
 """Standardising does little for columns whose spreads are within this factor."""
 LAST_RESORT_WORK, LAST_RESORT_COPY = 1e12, 2**26
 """The most operations, and numbers of a wide X, that a dense factor may take if LSQR fails."""
-FEWEST_STEPS = 25
+FEWEST_STEPS = 35
 """LSQR hardly ever settles sooner."""
 
 

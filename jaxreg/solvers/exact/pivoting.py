@@ -21,6 +21,8 @@ FRESH_FACTORS = 160
 """Up to this many, a new factor costs less than updating one."""
 FACTORS_ALONG_A_PATH = 600
 """Past this many, a factor for each L2 weight costs more than the kernel's reuse of one."""
+FIRST_RELEASE = 128
+"""Correlated features are all eager at first, and most would only be dropped again."""
 LIGHT = 0.01
 """As a share of the least L1 weight that zeroes every coefficient."""
 ENTRY = 1 + 1e-12
@@ -191,7 +193,7 @@ class _Guess:
         """Free the most eager. Many at once are quickest, until they near the number of rows."""
         new, n_free = (excess > 0).nonzero()[0], int(np.count_nonzero(self.free))
         most: int = max((self.n_rows - n_free) // 4, n_free // 2 if self.has_l2 else 0)
-        most = max(1, min(most, len(new)) // caution)
+        most = max(1, min(most, len(new), max(FIRST_RELEASE, 3 * n_free)) // caution)
         if len(new) > most:
             new = new[(excess[new] / np.sqrt(self.variance[new])).argsort()[-most:]]
         self.free[new] = True
