@@ -25,27 +25,53 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
         X = data.X if features is None else data.X[:, features]
         return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
     part = data if features is None else data.with_features(features)
-    if data.is_sparse or (part.size <= AT_ONCE and data.expansion.degree == 1):
-        with np.errstate(all="ignore"):
-            matrix = part.block().X
-            shift = shift_of(matrix[data.typical_rows]) if centre else None
-            matrix = matrix - (0 if shift is None else shift)
-            matrix *= root[0] if data.weights is None else root[:, None]
-            return Columns.of_shifted(matrix, root, shift)
-    check_memory(f"{data.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
+    check_memory(f"{part.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
+    scale = root[:1] if data.weights is None else root
+    is_small = part.size <= AT_ONCE and data.expansion.degree == 1
+    with np.errstate(all="ignore"):  # What is not finite is found in the variances.
+        at_once = features is None or data.is_sparse or is_small
+        matrix, shift = (_in_own_layout if at_once else _by_strips)(part, scale, centre)
+        return Columns.of_shifted(matrix, root, shift)
+
+
+def _in_own_layout(part: Dataset, scale: np.ndarray, centre: bool) -> tuple[np.ndarray, Array]:
+    """The rows less a shift, times `scale`, and that shift. Transposing would take far longer."""
+    is_raw = part.features is None and part.expansion.degree == 1 and not part.is_placed
+    source = part.X[part.index()] if is_raw else part.block().X
+    matrix = np.empty_like(source, float) if is_raw or part.is_placed else source
+    shift = shift_of(np.asarray(source[part.typical_rows], float)) if centre else None
+    by_columns = matrix.strides[0] < matrix.strides[1]
+    step = max(1, AT_ONCE // 2 // matrix.shape[1 - by_columns])
+
+    def fill(start: int) -> None:
+        band, whole = slice(start, start + step), slice(None)
+        rows, columns = (whole, band) if by_columns else (band, whole)
+        target = matrix[rows, columns]
+        np.subtract(source[rows, columns], 0.0 if shift is None else shift[columns], target)
+        target *= scale[0] if len(scale) == 1 else scale[rows, None]
+
+    starts = range(0, matrix.shape[by_columns], step)
+    map_reduce(fill, lambda *_: None, starts, "reading features", 64)
+    return matrix, shift
+
+
+def _by_strips(part: Dataset, scale: np.ndarray, centre: bool) -> tuple[np.ndarray, Array]:
+    """The same for chosen features, which are slow to pick, so all cores share the rows."""
     shift = rough_means(part) if centre else None
-    matrix = np.empty((data.n_rows, part.n_features), order="C" if features is None else "F")
-    step = max(16, SMALLEST_BLOCK // (part if data.expansion.degree == 1 else data).n_features)
+    matrix = np.empty((part.n_rows, part.n_features), order="F")
+    made = (
+        part.n_features if part.expansion.degree == 1 else part.expansion.n_terms(part.X.shape[1])
+    )
+    step = max(16, SMALLEST_BLOCK // made)
 
     def fill(start: int) -> None:
         rows = slice(start, start + step)
-        with np.errstate(all="ignore"):  # What is not finite is found in the variances.
-            block = part.block(start, start + step).X - (0 if shift is None else shift)
-            block *= root[0] if data.weights is None else root[rows, None]
+        block = part.block(start, start + step).X - (0 if shift is None else shift)
+        block *= scale[0] if len(scale) == 1 else scale[rows, None]
         matrix[rows] = block
 
-    map_reduce(fill, lambda *_: None, range(0, data.n_rows, step), "reading features", 64)
-    return Columns.of_shifted(matrix, root, shift)
+    map_reduce(fill, lambda *_: None, range(0, part.n_rows, step), "reading features", 64)
+    return matrix, shift
 
 
 def rough_means(data: Dataset) -> np.ndarray:

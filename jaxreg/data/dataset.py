@@ -210,6 +210,10 @@ class Dataset:
             (Y - (0 if shift is None else shift)) * root[:, None], root, shift
         )
 
+    def as_rows(self) -> "Dataset":
+        """For code that reads X itself. A summary gives the rows that stand in for it."""
+        return self
+
     def flattened(self) -> "Dataset":
         """The same data, converted once if it is small, since it will be read often."""
         is_small_part = self.rows is not None and self.size <= WORTH_SENDING

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
@@ -58,6 +58,18 @@ class Expansion:
             lowers = np.r_[tuple(lower for _, lower, _ in level)]
             terms = xp.concatenate([terms, terms[columns] * terms[lowers]])
         return terms.T
+
+    def times(self, X: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """`self(X) @ coef` by Horner's rule, which never makes the terms of the top degree."""
+        if self.degree == 1:
+            return self(X) @ coef
+        lower, size = replace(self, degree=self.degree - 1)(X), X.shape[1]
+        of_columns = np.zeros((size + 1, coef.shape[1], lower.shape[1]))
+        of_columns[size] = coef[: lower.shape[1]].T
+        for column, run, made in _runs(size, self.degree)[-1]:
+            of_columns[column, :, run] = coef[made].T
+        sums = (of_columns.reshape(-1, lower.shape[1]) @ lower.T).reshape(size + 1, -1, len(X))
+        return (sums[size] + np.einsum("jkn,jn->kn", sums[:size], lower.T[:size])).T
 
     def n_terms(self, n_columns: int) -> int:
         return math.comb(n_columns + self.degree, self.degree) - 1

@@ -1,15 +1,17 @@
 """Fitted values, with polynomial terms made one block of rows at a time."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._arrays import Array, as_floats, full_precision, is_all, tracing
 from jaxreg._checks import check_finite, is_sparse, is_traced
-from jaxreg.data.dataset import Dataset
+from jaxreg.data.blocks import ROOMY_BLOCK
 from jaxreg.data.fitted import fitted_in_place
 from jaxreg.data.polynomial import Expansion
-from jaxreg.data.threads import dot
+from jaxreg.data.threads import dot, map_reduce
 from jaxreg.model import Params
 
 
@@ -44,6 +46,15 @@ def _on_host(X: Array, expansion: Expansion, coef: Array, intercept: Array) -> A
         fitted = np.asarray(dot(X, coef))
         fitted += intercept
         return fitted.astype(dtype, copy=False)
-    data = Dataset(X, np.empty((X.shape[0], 0)), None, expansion)
-    parts = data.map_blocks(lambda block: [block.X @ coef + intercept], list.__add__, "predicting")
-    return np.concatenate(parts, dtype=dtype)
+    # A row makes the terms below the top degree, and a sum for each column and target.
+    lower = replace(expansion, degree=max(expansion.degree - 1, 1)).n_terms(X.shape[1])
+    step = max(16, ROOMY_BLOCK // (lower + (expansion.degree > 1) * X.shape[1] * coef.shape[1]))
+    X, fitted = X.tocsr() if is_sparse(X) else X, np.empty((X.shape[0], coef.shape[1]), dtype)
+
+    def fill(start: int) -> None:
+        rows = X[start : start + step]
+        rows = np.asarray(rows.toarray() if is_sparse(rows) else rows, float)
+        fitted[start : start + step] = expansion.times(rows, coef) + intercept
+
+    map_reduce(fill, lambda *_: None, range(0, len(fitted), step), "predicting", 64)
+    return fitted

@@ -56,7 +56,7 @@ class Problem:
     def columns(self) -> tuple[Columns, Columns]:
         """A copy of all features, and the targets."""
         if self.fit_intercept not in self.data.copies:
-            data = self.data.flattened()
+            data = self.data.as_rows()
             with np.errstate(all="ignore"):
                 A = gather(data, None, centre=self.fit_intercept)
                 B = data.target_columns(centre=self.fit_intercept)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxreg
@@ -143,3 +143,27 @@ def test_predict_refuses_dates():
     model = jaxreg.Ridge().fit(pd.DataFrame({"day": [0.0, 1.0, 2.0]}), [1.0, 2.0, 4.0])
     with pytest.raises(ValueError, match="X must hold real numbers"):
         model.predict(dates)
+
+
+@pytest.mark.parametrize("degree", [2, 3, 5])
+@pytest.mark.parametrize(("n_columns", "n_targets"), [(1, 1), (4, 1), (3, 4)])
+@pytest.mark.parametrize("name", ["LinearRegression", "Lasso"])
+def test_predictions_are_the_terms_times_the_coefficients(name, n_columns, n_targets, degree):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(1, size=(40_000, n_columns)), rng.normal(size=(300, n_targets))
+    model = getattr(jaxreg, name)(degree=degree).fit(X[:300], y + X[:300, :1] ** 2)
+    terms = PolynomialFeatures(degree, include_bias=False).fit_transform(X)
+    assert_allclose(model.predict(X), terms @ model.coef_.T + model.intercept_, 1e-8, 1e-8)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "strided"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_wide_ridge_is_the_same_in_any_layout_and_leaves_it_alone(layout, dtype, weighted):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(90, 110, (40, 20_000)), rng.normal(size=40)
+    weights = rng.uniform(size=40) if weighted else None
+    given = X.astype(dtype).repeat(2, 1)[:, ::2] if layout == "strided" else X.astype(dtype, layout)
+    expected = linear_model.Ridge(1e4).fit(1.0 * X, y, weights).coef_
+    assert_allclose(jaxreg.Ridge(1e4).fit(given, y, weights).coef_, expected, 1e-6, 1e-14)
+    assert np.array_equal(given, X)

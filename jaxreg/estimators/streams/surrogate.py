@@ -62,8 +62,11 @@ class Surrogate(Dataset):
             self.known["matrix"] = _moments(self.in_expansion, matrix=True)
         return self.known["matrix"]
 
-    def flattened(self) -> Dataset:
+    def as_rows(self) -> Dataset:
         return Dataset(*self.block(), known=self.known)
+
+    def flattened(self) -> Dataset:
+        return self.as_rows()
 
     def targets(self, chosen: slice) -> "Surrogate":
         return Surrogate.of(self.summary.cut(ALL, chosen), self.expansion)
@@ -93,7 +96,7 @@ class Surrogate(Dataset):
 
 def for_solver(data: Dataset, solver: Solver) -> Dataset:
     """A descent reads X itself, and must not expand a surrogate's rows a second time."""
-    return data.flattened() if isinstance(data, Surrogate) and isinstance(solver, Descent) else data
+    return data.as_rows() if isinstance(solver, Descent) else data
 
 
 def _moments(summary: RowSummary, *, matrix: bool) -> Moments:

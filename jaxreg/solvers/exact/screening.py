@@ -14,6 +14,7 @@ from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.hessians import Factored
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
+from jaxreg.solvers.exact.pivoting import LIGHT
 from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments, solve_quadratic
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
@@ -38,6 +39,8 @@ SMALL_GRAM = 1500
 """Up to this many features, a single fit on known moments is quicker with no working set."""
 WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
+CHEAP_MOMENTS = 2**28
+"""Operations that cost less than the rounds which a light penalty takes."""
 SAMPLED_RUN = 8
 """Neighbouring rows are cheap to read in any memory order."""
 
@@ -132,7 +135,10 @@ class _Search:
         data = self.problem.data
         if data.has_moments or not data.suits_moments or not self.seen:
             return False
-        n_likely = np.count_nonzero(self._eagerness(alpha, self.seen[-1][1]) > LIKELY)
+        eagerness = self._eagerness(alpha, self.seen[-1][1])
+        if LIGHT * eagerness.max() > 1 and data.size * data.n_features <= CHEAP_MOMENTS:
+            return True
+        n_likely = np.count_nonzero(eagerness > LIKELY)
         size = min(n_likely, np.count_nonzero(self.coef) + _most_growth(self.coef))
         return bool(size > WORTH_A_PASS * data.n_features)
 
