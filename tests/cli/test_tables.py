@@ -238,6 +238,13 @@ def test_an_unclosed_quote_in_a_title_is_pointed_to_skip(fit):
     assert "Line: 5" in fit('"Sales\n' + with_row("1,2"), "--skip", 1, code=1)
 
 
+@pytest.mark.parametrize("cell", ["1_2", "+-1"])
+@pytest.mark.parametrize("size", range(2, 8))
+def test_an_odd_number_is_found_across_the_pieces_of_a_survey(fit, monkeypatch, cell, size):
+    monkeypatch.setattr("jaxreg.cli.tables.delimited.SURVEYED_BYTES", size)
+    assert "is not a number" in fit(long_table("").rstrip() + f"\n{cell},1,2\n", code=1)
+
+
 @pytest.mark.parametrize("cell", ["1_2", "1_000.5", "1e1_0", "+-1"])
 @pytest.mark.parametrize("row", [1, 3001])
 @pytest.mark.parametrize("form", ["points", "commas", "large", "parquet"])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -17,8 +17,9 @@ from jaxreg.cli.tables.quotes import RowShape
 
 # Left to itself, DuckDB can take a row that starts with # for a comment.
 _DIALECT = """comment = '', quote = '"', escape = '"', header = false, compression = 'none'"""
-ODD_NUMBERS = {"_": re.compile(r"_(?<=\d_)\d"), "+-": re.compile(r"\+-")}
+ODD_NUMBERS = {"_": re.compile(rb"_(?<=\d_)\d"), "+-": re.compile(rb"\+-")}
 """DuckDB's cast takes 1_2 for 12, and +-1 for -1. These texts, and where they can mislead it."""
+SURVEYED_BYTES = 1 << 18
 _LOOSE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 
 
@@ -88,27 +89,27 @@ def inspect(
 
 
 def first_lines(path: Path, skip: int) -> list[str]:
-    with _as_lines(path) as file:
-        return list(itertools.islice(file, skip + 2 * HEAD_ROWS))
-
-
-def _as_lines(path: Path) -> TextIO:
     """Bad bytes are left for DuckDB, which can say where they are."""
-    return path.open(encoding="utf-8-sig", errors="replace", newline="")
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return list(itertools.islice(file, skip + 2 * HEAD_ROWS))
 
 
 def _survey(path: Path, skip: int) -> tuple[bool, bool]:
     """Whether the rows have a quote, and `ODD_NUMBERS`. It is far quicker than testing cells."""
-    has_quotes = has_odd = False
-    with _as_lines(path) as file:
-        for _ in range(skip):
-            file.readline()
-        while not (has_quotes and has_odd) and (text := file.read(1 << 18) + file.readline()):
-            has_quotes = has_quotes or '"' in text
-            has_odd = has_odd or any(
-                odd[0] in text and pattern.search(text) for odd, pattern in ODD_NUMBERS.items()
-            )
+    with path.open(encoding="latin-1", newline="") as lines:  # A character for each byte.
+        start = sum(map(len, itertools.islice(lines, skip)))
+    has_quotes, has_odd, edge = False, False, b""
+    with path.open("rb") as file:
+        file.seek(start)
+        while not (has_quotes and has_odd) and (piece := file.read(SURVEYED_BYTES)):
+            has_quotes = has_quotes or b'"' in piece
+            has_odd = has_odd or _holds_odd_numbers(piece) or _holds_odd_numbers(edge + piece[:2])
+            edge = piece[-2:]
     return has_quotes, has_odd
+
+
+def _holds_odd_numbers(text: bytes) -> bool:
+    return any(ord(odd[0]) in text and pattern.search(text) for odd, pattern in ODD_NUMBERS.items())
 
 
 def _scan(path: Path, separator: str, skip: int, width: int, options: str = "") -> Scan:
