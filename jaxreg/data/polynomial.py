@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -59,17 +60,23 @@ class Expansion:
             terms = xp.concatenate([terms, terms[columns] * terms[lowers]])
         return terms.T
 
-    def times(self, X: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        """`self(X) @ coef` by Horner's rule, which never makes the terms of the top degree."""
+    def evaluator(self, n_columns: int, coef: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """X ↦ `self(X) @ coef` by Horner's rule, which never makes the terms of the top degree."""
         if self.degree == 1:
-            return self(X) @ coef
-        lower, size = replace(self, degree=self.degree - 1)(X), X.shape[1]
-        of_columns = np.zeros((size + 1, coef.shape[1], lower.shape[1]))
-        of_columns[size] = coef[: lower.shape[1]].T
-        for column, run, made in _runs(size, self.degree)[-1]:
+            return lambda X: self(X) @ coef
+        below = replace(self, degree=self.degree - 1)
+        n_lower = below.n_terms(n_columns)
+        of_columns = np.zeros((n_columns + 1, coef.shape[1], n_lower))
+        of_columns[-1] = coef[:n_lower].T
+        for column, run, made in _runs(n_columns, self.degree)[-1]:
             of_columns[column, :, run] = coef[made].T
-        sums = (of_columns.reshape(-1, lower.shape[1]) @ lower.T).reshape(size + 1, -1, len(X))
-        return (sums[size] + np.einsum("jkn,jn->kn", sums[:size], lower.T[:size])).T
+
+        def evaluate(X: np.ndarray) -> np.ndarray:
+            lower = below(X).T
+            sums = (of_columns.reshape(-1, n_lower) @ lower).reshape(n_columns + 1, -1, len(X))
+            return (sums[-1] + np.einsum("jkn,jn->kn", sums[:-1], lower[:n_columns])).T
+
+        return evaluate
 
     def n_terms(self, n_columns: int) -> int:
         return math.comb(n_columns + self.degree, self.degree) - 1

@@ -59,7 +59,7 @@ def _has_few_targets(data: "Dataset") -> bool:
 
 
 def _checked(data: "Dataset", moments: Moments) -> Moments:
-    variance = moments.xx.diagonal() if moments.xx.ndim == 2 else moments.xx
+    variance = moments.variance
     if not (is_all(np.isfinite(variance)) and is_all(np.isfinite(moments.yy))):
         data.refuse_values()
     if np.count_nonzero(is_flat := variance < TINY**2) and _is_tiny(moments.x_mean[is_flat]).any():

@@ -50,11 +50,12 @@ def _on_host(X: Array, expansion: Expansion, coef: Array, intercept: Array) -> A
     lower = replace(expansion, degree=max(expansion.degree - 1, 1)).n_terms(X.shape[1])
     step = max(16, ROOMY_BLOCK // (lower + (expansion.degree > 1) * X.shape[1] * coef.shape[1]))
     X, fitted = X.tocsr() if is_sparse(X) else X, np.empty((X.shape[0], coef.shape[1]), dtype)
+    evaluate = expansion.evaluator(X.shape[1], coef)
 
     def fill(start: int) -> None:
         rows = X[start : start + step]
         rows = np.asarray(rows.toarray() if is_sparse(rows) else rows, float)
-        fitted[start : start + step] = expansion.times(rows, coef) + intercept
+        fitted[start : start + step] = evaluate(rows) + intercept
 
     map_reduce(fill, lambda *_: None, range(0, len(fitted), step), "predicting", 64)
     return fitted

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from jaxreg._arrays import Array, ratio
 from jaxreg.data.columns import Columns
-from jaxreg.data.threads import blas_for
+from jaxreg.data.threads import blas_for, dot
 from jaxreg.solvers.exact.updated_factor import UpdatedFactor, with_room
 
 MOST_STEPS = 200
@@ -29,8 +29,7 @@ class Factored:
         return np.maximum(self.matrix.diagonal(), 0)
 
     def times(self, vectors: Array) -> Array:
-        # `dot` is quicker to call, but would copy a matrix that lies in a larger room.
-        return vectors.dot(self.matrix) if self.matrix is self.room else vectors @ self.matrix
+        return dot(vectors, self.matrix)
 
     def block(self, features: np.ndarray) -> Array:
         return self.room.take(features, 0).take(features, 1, mode="clip")
