@@ -98,6 +98,26 @@ def products(data: Dataset, vectors: np.ndarray) -> np.ndarray:
     return np.asarray(totals)
 
 
+@np.errstate(all="ignore")
+def residual_products(
+    data: Dataset, coefs: np.ndarray, intercepts: Array, means: Array, *, of_y: bool = True
+) -> np.ndarray:
+    """The features' mean products with each fit's residual from y, or from 0, in one read of X."""
+    is_empty = not coefs.any()
+
+    def of_block(block: Block) -> Array:
+        fitted = intercepts[:, None] + (0 if is_empty else dot(coefs, block.X.T))
+        residuals = block.Y.T * of_y - fitted
+        weighted = residuals if block.weights is None else residuals * block.weights
+        # What rounding left of their sums would be multiplied by X's means.
+        return dot(weighted, block.X) - weighted.sum(axis=1, keepdims=True) * means
+
+    totals = data.map_blocks(of_block, np.add, "reading rows")
+    if not np.isfinite(totals.sum()):
+        data.refuse_values()
+    return totals / data.total_weight
+
+
 def _is_by_columns(X: Array) -> bool:
     return isinstance(X, np.ndarray) and X.strides[0] < X.strides[1] and len(X) <= SMALLEST_BLOCK
 

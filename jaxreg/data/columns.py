@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg.blas import dger
 
 from jaxreg._arrays import Array, is_all
 from jaxreg.data.sparse_gram import gram_of
-from jaxreg.data.threads import map_reduce
+from jaxreg.data.threads import blas_for, map_reduce
 
 SAMPLED_ROWS = 32
 _MARKS = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS
@@ -183,11 +184,11 @@ def _gram(matrix: Any) -> np.ndarray:
 
 
 def less_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """In place and by bands, so that the outer product never leaves the cache."""
-    step = 1 + 2**15 // (1 + len(right))
-    for start in range(0, len(left), step):
-        matrix[start : start + step] -= left[start : start + step, None].dot(right[None])
-    return matrix
+    """matrix − left·rightᵀ, in the matrix's own memory if that is in one piece."""
+    if not matrix.flags.f_contiguous:
+        return less_outer(np.asfortranarray(matrix.T), right, left).T
+    with blas_for(0, 16 * matrix.size):
+        return dger(-1.0, left, right, a=matrix, overwrite_a=True) if matrix.size else matrix
 
 
 def _dense(matrix: Any) -> np.ndarray:

@@ -1,16 +1,21 @@
 """Hessians for the host, where sizes may change from one solve to the next."""
 
+import abc
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg.blas import dsymv
 from scipy.sparse.linalg import LinearOperator, cg
 
 from jaxreg._arrays import Array, ratio
+from jaxreg.data.by_feature import residual_products
 from jaxreg.data.columns import Columns
+from jaxreg.data.dataset import Dataset
 from jaxreg.data.threads import blas_for, dot
 from jaxreg.solvers.exact.updated_factor import UpdatedFactor, with_room
 
 MOST_STEPS = 200
+QUICK_TO_READ = 256
 
 
 class Factored:
@@ -29,7 +34,13 @@ class Factored:
         return np.maximum(self.matrix.diagonal(), 0)
 
     def times(self, vectors: Array) -> Array:
-        return dot(vectors, self.matrix)
+        matrix, size = self.matrix, len(self.matrix)
+        if size > QUICK_TO_READ and vectors.size == size:
+            if 5 * len(used := np.flatnonzero(vectors)) < size:
+                return vectors[..., used].dot(matrix[used])
+            if matrix.flags.c_contiguous:  # Symmetry halves the reading.
+                return dsymv(1.0, matrix.T, vectors.ravel()).reshape(vectors.shape)
+        return dot(vectors, matrix)
 
     def block(self, features: np.ndarray) -> Array:
         return self.room.take(features, 0).take(features, 1, mode="clip")
@@ -70,24 +81,16 @@ class Factored:
         return result
 
 
-class Implicit:
-    """The Hessian of columns, applied through them and never formed."""
+class Unformed(abc.ABC):
+    """A Hessian that is known only by its diagonal and its products."""
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns, self.variance = columns, columns.variance
+    variance: Array
+
+    @abc.abstractmethod
+    def times(self, vectors: Array) -> Array: ...
 
     def diagonal(self) -> Array:
         return self.variance
-
-    def times(self, vectors: Array) -> Array:
-        A = self.columns
-        of_means = np.multiply.outer(vectors @ A.offset, A.offset)
-        return (A.transposed @ (A.matrix @ vectors.T)).T - of_means
-
-    def row(self, feature: int) -> Array:
-        """For dense columns only."""
-        A = self.columns
-        return A.matrix[:, feature].dot(A.matrix) - A.offset[feature] * A.offset
 
     def steps_a_solve(self) -> int:
         return 16
@@ -100,6 +103,33 @@ class Implicit:
             return unit * (self.times(vector := unit * scaled) + ridge * vector)
 
         return unit * _conjugate_gradients(times, unit * target, 1e-6)
+
+
+class Implicit(Unformed):
+    """Of a copy of the columns, dense or sparse."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.variance = columns, columns.variance
+
+    def times(self, vectors: Array) -> Array:
+        A = self.columns
+        of_means = np.multiply.outer(vectors @ A.offset, A.offset)
+        return (A.transposed @ (A.matrix @ vectors.T)).T - of_means
+
+    def row(self, feature: int) -> Array:
+        """For dense columns only."""
+        A = self.columns
+        return A.matrix[:, feature].dot(A.matrix) - A.offset[feature] * A.offset
+
+
+class Streamed(Unformed):
+    """Of tall rows that may not be copied. Each product is one read of them."""
+
+    def __init__(self, data: Dataset, mean: Array, variance: Array) -> None:
+        self.data, self.mean, self.variance = data, mean, variance
+
+    def times(self, vectors: Array) -> Array:
+        return -residual_products(self.data, vectors, -vectors @ self.mean, self.mean, of_y=False)
 
 
 @np.errstate(all="ignore")

@@ -15,7 +15,7 @@ from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.hessians import Factored
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
 from jaxreg.solvers.exact.pivoting import LIGHT
-from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments, solve_quadratic
+from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments, by_steps, solve_quadratic
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Residual, Terms, duality_gap
@@ -41,6 +41,7 @@ WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
 CHEAP_MOMENTS = 2**28
 """Operations that cost less than the rounds which a light penalty takes."""
+DEAR_FEATURES = 160
 SAMPLED_RUN = 8
 """Neighbouring rows are cheap to read in any memory order."""
 
@@ -65,11 +66,13 @@ def _solve_from(
 ) -> tuple[Fit, Array]:
     data, guess = problem.data, _guess_from_sample(problem, alphas[0])
     is_single = data.has_moments and len(alphas) == 1 and data.n_features <= SMALL_GRAM
-    if guess is None and (data.has_few_features or is_single):
+    if guess is None and (is_single or (data.has_few_features and not _has_dear_moments(data))):
         return by_moments(problem, alphas, start, tol, max_iter)
     search = _Search(problem, alphas, start, tol)
     if guess is None or search.coef.any():
-        search.look(alphas[:1], search.coef[None, search.set.features])
+        (correlation,) = search.look(alphas[:1], search.coef[None, search.set.features])
+        if stepped := by_steps(problem, alphas, search.coef, tol, correlation):
+            return stepped
     else:
         search.set.add(np.setdiff1d(guess, search.set.features))
     fits: list[tuple[Array, ...]] = []
@@ -91,6 +94,12 @@ def _solve_from(
             advance(len(new) if len(alphas) > 1 else 1)
     *fields, intercepts = map(np.array, zip(*fits, strict=True))
     return Fit(*fields), intercepts
+
+
+def _has_dear_moments(data: Dataset) -> bool:
+    """Whether they take so many reads' time that one read to look first is a small loss."""
+    is_dear = data.n_features > DEAR_FEATURES and data.size * data.n_features > CHEAP_MOMENTS
+    return is_dear and data.is_flat and not data.has_moments
 
 
 class _Search:

@@ -3,17 +3,25 @@
 import numpy as np
 
 from jaxreg._arrays import Array
-from jaxreg.data.threads import blas_for
+from jaxreg.data.threads import blas_for, single_threaded_blas
 from jaxreg.solvers.exact.active_set import Fit, solve_path
-from jaxreg.solvers.exact.hessians import Factored, Implicit
+from jaxreg.solvers.exact.hessians import Factored, Implicit, Streamed
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
 from jaxreg.solvers.exact.pivoting import solve_by_pivots
 from jaxreg.solvers.exact.rounding import reconsidered
+from jaxreg.solvers.exact.secant import allowance, take_steps
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Terms
+from jaxreg.solvers.solution import Status, judge
 
 CHEAP_TO_READ = 2**17
 """In numbers. Reading so small an X at every kink costs less than choosing features."""
+WORTH_STEPS = 200
+"""In coefficients, over all alphas. Pivots find fewer in the time of a dozen steps."""
+STEPS_OF_THE_KERNEL = 200
+"""About how many products it takes on sparse columns, where it has no factor."""
+ROUGH_GAP = 1e-3
+"""About what one of its rounds reaches."""
 
 
 def by_homotopy(problem: Problem, alphas: np.ndarray) -> tuple[Fit, Array] | None:
@@ -35,9 +43,30 @@ def by_moments(
     options = quadratic, terms, alphas, start, tol
     # With no rounds, the kernel only judges the start.
     if start is None or len(alphas) > 1 or not (fit := solve_path(*options, 0)).gap[0] <= tol:
+        if stepped := by_steps(problem, alphas, start, tol, quadratic.xy):
+            return stepped
         with blas_for(len(x_mean) ** 2 // 4, len(x_mean) ** 3):
             fit = solve_quadratic(*options, max_iter, problem.data.n_rows)
     return fit, y_mean - fit.coef.dot(x_mean)
+
+
+def by_steps(
+    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, correlation: Array
+) -> tuple[Fit, Array] | None:
+    """`None` unless secant steps are the quickest way. They need no moments."""
+    data = problem.data
+    if len(alphas) * data.n_features < WORTH_STEPS:
+        return None
+    terms, start = problem.terms(), np.zeros(data.n_features) if start is None else start
+    # Signal that is not yet fitted makes idle features look eager, hence the margin.
+    is_eager = (abs(correlation) > 2 * alphas[-1] * terms.l1) | (start != 0)
+    if not (allowed := allowance(problem, len(alphas), int(np.count_nonzero(is_eager)))):
+        return None
+    source = _on_moments if data.has_moments else _on_columns if data.is_sparse else _on_rows
+    quadratic, x_mean, y_mean = source(problem)
+    with single_threaded_blas:
+        fit = take_steps(quadratic, terms, alphas, start, tol, allowed)
+    return fit and (fit, y_mean - fit.coef.dot(x_mean))
 
 
 def solve_quadratic(
@@ -50,6 +79,10 @@ def solve_quadratic(
     n_rows: int,
 ) -> Fit:
     start = np.zeros(len(terms.l1)) if start is None else start
+    if isinstance(quadratic.hessian, Implicit):
+        wanted = max(tol, ROUGH_GAP) if max_iter == 1 else tol
+        if fit := take_steps(quadratic, terms, alphas, start, wanted, STEPS_OF_THE_KERNEL):
+            return fit._replace(status=judge(fit.gap, tol, int(Status.MAX_ITER)))
     if isinstance(quadratic.hessian, Factored) and quadratic.yy > 0:
         fit = solve_by_pivots(quadratic, terms, alphas, start, tol, max_iter, n_rows)
     else:
@@ -66,3 +99,9 @@ def _on_moments(problem: Problem) -> tuple[Quadratic, Array, float]:
 def _on_columns(problem: Problem) -> tuple[Quadratic, Array, float]:
     A, B = problem.columns()
     return Quadratic(Implicit(A), A.cross(B)[:, 0], B.variance[0]), A.mean, B.mean[0]
+
+
+def _on_rows(problem: Problem) -> tuple[Quadratic, Array, float]:
+    moments = problem.marginals()
+    hessian = Streamed(problem.data, moments.x_mean, moments.variance)
+    return Quadratic(hessian, moments.xy[:, 0], moments.yy[0]), moments.x_mean, moments.y_mean[0]

@@ -6,17 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg._arrays import Array
-from jaxreg.data.blocks import SMALLEST_BLOCK, Block
-from jaxreg.data.by_feature import gather, products, rough_means
+from jaxreg.data.blocks import SMALLEST_BLOCK
+from jaxreg.data.by_feature import gather, products, residual_products, rough_means
 from jaxreg.data.columns import Columns
 from jaxreg.data.dataset import FEW_SPARSE_FEATURES
-from jaxreg.data.threads import dot
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Hessian, Quadratic, Root
 
 NO_SLOTS = np.zeros(0, int)
-SMALL_GRAM = 512
+SMALL_GRAM, LARGE_GRAM = 512, 5120
 
 
 def working_set(problem: Problem) -> "WorkingSet":
@@ -87,19 +86,9 @@ class FromPasses(WorkingSet):
         data = self.problem.data
         full = np.zeros((len(coefs), data.n_features))
         full[:, self.features] = coefs
-        intercepts, is_empty = self.y_mean - coefs @ self.x_mean, not coefs.any()
-
-        def of_block(block: Block) -> Array:
-            residuals = block.Y.T - intercepts[:, None] - (0 if is_empty else dot(full, block.X.T))
-            weighted = residuals if block.weights is None else residuals * block.weights
-            # What rounding left of their sums would be multiplied by X's means.
-            return dot(weighted, block.X) - weighted.sum(axis=1, keepdims=True) * self.means
-
-        with np.errstate(all="ignore"):
-            totals = data.map_blocks(of_block, np.add, "checking features")
-            if not np.isfinite(totals.sum() + self.yy):
-                data.refuse_values()
-        return totals / data.total_weight
+        if not np.isfinite(self.yy):
+            data.refuse_values()
+        return residual_products(data, full, self.y_mean - coefs @ self.x_mean, self.means)
 
     def _learn(self, slots: np.ndarray) -> tuple[Array, Array]:
         order = np.argsort(self.features)  # Memory is read fastest in its own order.
@@ -157,7 +146,8 @@ class FromColumns(WorkingSet):
         entries, n_rows = sum(other.matrix.size for _, other in self.parts), self.data.n_rows
         pays = size <= SMALL_GRAM or size**2 <= (8 if part.is_sparse else 2.5) * entries
         # It also pays with nearly as many features as rows, where iterations settle slowly.
-        self.has_gram &= pays or (n_rows <= FEW_SPARSE_FEATURES and size <= 2.5 * n_rows)
+        pays |= n_rows <= FEW_SPARSE_FEATURES and size <= min(4 * n_rows, LARGE_GRAM)
+        self.has_gram &= pays
         if self.has_gram:
             rows = np.empty((len(slots), size))
             for held, other in self.parts:
