@@ -100,17 +100,8 @@ def in_centred_powers(problem: Problem) -> Problem:
 def by_qr(problem: Problem) -> Factorised:
     """QR of the rows themselves, which does not square their condition number."""
     data, xp = problem.data, namespace()
-    size, triangle = data.n_features, Kernel(_triangle, (problem.marginals(),))
-
-    def combine(first: Array, second: Array) -> Array:
-        return xp.linalg.qr(xp.vstack([first, second]), mode="r")[:size]
-
-    noise = column_noise(problem)
-    if tracing():
-        rows = triangle(data.block())
-    else:
-        rows = data.map_blocks(triangle, combine, "factorising", least_rows=4 * size)
-    A, B, root = rows[:, :size], rows[:, size:], None
+    size, noise, root = data.n_features, column_noise(problem), None
+    A, B = compressed_rows(problem)
     if problem.penalty.l2 is not None:
         root = xp.diag(xp.sqrt(problem.penalty.weights(size)[1])).astype(A.dtype)
         if data.expansion.origin is not None:
@@ -119,6 +110,21 @@ def by_qr(problem: Problem) -> Factorised:
         noise = noise + 32 * xp.linalg.norm(root, axis=0)
     factor, coef, row_space = pivoted_qr(A, B, noise)
     return Factorised(problem, factor, coef, root, row_space)
+
+
+def compressed_rows(problem: Problem) -> tuple[Array, Array]:
+    """A triangle and its targets, whose squared loss is that of all rows, less a constant."""
+    data, xp = problem.data, namespace()
+    size, triangle = data.n_features, Kernel(_triangle, (problem.marginals(),))
+
+    def combine(first: Array, second: Array) -> Array:
+        return xp.linalg.qr(xp.vstack([first, second]), mode="r")[:size]
+
+    if tracing():
+        rows = triangle(data.block())
+    else:
+        rows = data.map_blocks(triangle, combine, "factorising", least_rows=4 * size)
+    return rows[:, :size], rows[:, size:]
 
 
 def _triangle(block: Block, moments: Moments) -> Array:

@@ -12,6 +12,7 @@ from jaxreg._progress import progress
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit
+from jaxreg.solvers.exact.exchange import can_exchange, finish_stalled
 from jaxreg.solvers.exact.hessians import Factored
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
 from jaxreg.solvers.exact.pivoting import LIGHT
@@ -34,7 +35,8 @@ MOST_FOLLOWED = 2**18
 """Up to this support × working set, the homotopy beats the kernel, though it factorises afresh."""
 FIRST_STRIDE, STRIDE, LAST_STAGE = 0.03, 0.6, 1e-7
 """Of a lead-in, as shares of the alpha that it starts from."""
-KERNEL_ROUNDS = 1000
+KERNEL_ROUNDS, BEFORE_EXCHANGES = 1000, 30
+"""A fit that needs more than the second is lost in its Gram matrix's rounding."""
 SMALL_GRAM = 1500
 """Up to this many features, a single fit on known moments is quicker with no working set."""
 WORTH_A_PASS = 0.4
@@ -50,6 +52,15 @@ def solve_on_host(
     problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
 ) -> tuple[Fit, Array]:
     """The fit at each of the falling alphas, and its intercept."""
+    fit, intercepts = _follow_or_solve(problem, alphas, start, tol, max_iter)
+    if np.count_nonzero(fit.status) and len(redone := finish_stalled(problem, alphas, fit, tol)):
+        intercepts[redone] = problem.intercept(fit.coef[redone, None])[:, 0]
+    return fit, intercepts
+
+
+def _follow_or_solve(
+    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
+) -> tuple[Fit, Array]:
     if start is not None or (followed := by_homotopy(problem, alphas)) is None:
         return _solve_from(problem, alphas, start, tol, max_iter)
     fit, intercepts = followed
@@ -112,6 +123,7 @@ class _Search:
         self.set.add(np.flatnonzero(self.coef))
         self.seen: list[tuple[float, Array]] = []
         """The latest alphas, each with the correlations of all features."""
+        self.can_exchange = can_exchange(problem.data)
         self.is_straight = has_straight_path(problem, alphas[-1])
         self.finished = self.coef if start is None and len(alphas) > 1 else None
         """The last optimum, which a straight path can be followed from."""
@@ -127,9 +139,6 @@ class _Search:
 
         All at once, more features would enter than the rows can tell apart.
         """
-        limits = np.abs([self.terms.lower, self.terms.upper]) if self.problem.bounds else 0
-        if np.any((limits > 0) & (limits < np.inf)):
-            return 0  # Features that are held at a bound need no row.
         # The most eager feature at zero enters just below the alpha that was last fitted.
         is_waiting = (self.terms.l1 > 0) & (self.coef == 0)
         level = self._eagerness(1.0, self.seen[-1][1])[is_waiting].max(initial=0)
@@ -137,6 +146,9 @@ class _Search:
         while stage > max(alpha / STRIDE**0.5, LAST_STAGE * level) and rounds < most_rounds:
             stage *= STRIDE if self.advance(np.array([stage]), False) else 1
             rounds += 1
+            is_held = (self.coef <= self.terms.lower) | (self.coef >= self.terms.upper)
+            if 2 * np.count_nonzero(is_held * self.coef) > self.problem.data.n_rows:
+                break  # Features that are held at a bound need no row.
         return rounds
 
     def outgrows_passes(self, alpha: float) -> bool:
@@ -156,7 +168,8 @@ class _Search:
         # While features are still queueing, a rough fit shows well enough which are next.
         is_rough = bool(self.seen) and self._choose_features(alphas) and not is_last_round
         alphas = alphas[:1] if is_rough else alphas
-        features, fits = self.set.features, self._solve(alphas, 1 if is_rough else KERNEL_ROUNDS)
+        most_rounds = BEFORE_EXCHANGES if self.can_exchange else KERNEL_ROUNDS
+        features, fits = self.set.features, self._solve(alphas, 1 if is_rough else most_rounds)
         done: list[tuple[Array, ...]] = []
         for index, correlation in enumerate(self.look(alphas, fits.coef)):
             coef, gap, _, status = (field[index] for field in fits)
@@ -164,15 +177,17 @@ class _Search:
             self.coef[features] = coef
             eagerness = self._eagerness(alphas[index], correlation)
             eagerness[features] = 0
+            # Further rounds would only chase rounding.
+            is_lost = self.can_exchange and not (is_rough or is_last_round) and gap > self.tol
             if len(missed := np.flatnonzero(eagerness > 1)):
-                gap, status = np.inf, Status.MAX_ITER
-                if is_last_round or eagerness.max() < NEARLY_CONTENT:
+                gap, status = np.inf, Status.STALLED if is_lost else Status.MAX_ITER
+                if is_last_round or is_lost or eagerness.max() < NEARLY_CONTENT:
                     gap = self._gap_with(missed, alphas[index], correlation)
             elif status == Status.MAX_ITER and not is_rough:
                 status = Status.STALLED  # The kernel's rounds are not those that max_iter counts.
             if gap <= self.tol:
                 status = Status.CONVERGED
-            elif is_rough or (len(missed) and (done or not is_last_round)):
+            elif is_rough or (len(missed) and not is_lost and (done or not is_last_round)):
                 break
             intercept = self.set.y_mean - coef @ self.set.x_mean
             done.append((self.coef, gap, int(status), intercept))

@@ -141,12 +141,13 @@ def test_large_means_with_no_intercept_warn_only_where_digits_are_lost():
     rng = np.random.default_rng(0)
     Z = rng.normal(size=(100, 4))
     y = Z @ [1, 2, 0, -1] + rng.normal(size=100)
-    model = Lasso(0.01, fit_intercept=False).fit(Z + 1e4, y)
-    Q, R = np.linalg.qr(Z + 1e4)
-    expected = np.linalg.solve(R, Q.T @ y - np.linalg.solve(R.T, np.sign(model.coef_)))
-    assert_allclose(model.coef_, expected, atol=1e-6)
+    model = Lasso(0.01, fit_intercept=False)
+    for mean in (1e4, 1e7):
+        signs, (Q, R) = np.sign(model.fit(Z + mean, y).coef_), np.linalg.qr(Z + mean)
+        expected = np.linalg.solve(R, Q.T @ y - np.linalg.solve(R.T, signs))
+        assert_allclose(model.coef_, expected, atol=1e-6)
     with pytest.warns(ConvergenceWarning, match="rounding allows no better"):
-        model.fit(Z + 1e7, y)
+        model.fit(Z + 1e11, y)
 
 
 def test_coefficients_held_far_from_zero_are_certified():
