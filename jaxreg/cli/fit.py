@@ -2,6 +2,7 @@
 
 import copy
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from types import SimpleNamespace
 from typing import Any
@@ -27,7 +28,10 @@ def run(given: SimpleNamespace) -> None:
         if not needs_rows_again:
             with suppress(NotPlain), closing(PlainData(table, choice)) as plain:
                 return _fit_and_report(given, plain)
-        return _fit_and_report(given, read_data(table, choice, given, given.test_size))
+        with ThreadPoolExecutor(1) as importer:  # DuckDB leaves Python free while it works.
+            importer.submit(getattr, jaxreg, "solve")
+            data = read_data(table, choice, given, given.test_size)
+        return _fit_and_report(given, data)
 
 
 def _fit_and_report(given: SimpleNamespace, data: Data | PlainData) -> None:

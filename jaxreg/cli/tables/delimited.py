@@ -161,7 +161,8 @@ def _first_rows(
     room = max((line.count(separator) for line in lines), default=0) + 8
     ragged = ", null_padding = true, nullstr = chr(1), parallel = false"
     scan = _scan(path, separator, skip, room, ragged)
-    rows = database.sql(f"FROM {scan.source(())} LIMIT {count}", params=scan.arguments).fetchall()
+    # `sql` would plan the query twice, which takes long on thousands of columns.
+    rows = database.execute(f"FROM {scan.source(())} LIMIT {count}", scan.arguments).fetchall()
     return [[tidy(cell) for cell in row if cell is not None] for row in rows]
 
 
