@@ -8,7 +8,7 @@ import numpy as np
 from jaxreg._arrays import Array
 from jaxreg._checks import check_memory
 from jaxreg.data.blocks import Block, Kernel
-from jaxreg.data.columns import Columns, shift_of
+from jaxreg.data.columns import Columns, is_near_zero, shift_of
 from jaxreg.data.dataset import SMALLEST_BLOCK, Dataset
 from jaxreg.data.threads import dot, map_reduce
 
@@ -19,11 +19,14 @@ AT_ONCE = 2**19
 
 
 def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Columns:
-    """A copy of some features, or of all."""
+    """Some features, or all. They are a copy unless X can serve as it is."""
     root = data.root_shares
     if data.is_sparse and (features is None or math.prod(data.X.shape) > NOT_WORTH_SPARSE):
         X = data.X if features is None else data.X[:, features]
         return Columns.of_sparse(X if data.rows is None else X[data.index()], root, centre=centre)
+    if features is None and _needs_no_copy(data, centre):
+        with np.errstate(all="ignore"):
+            return Columns.of_own(data.X, root, centre=centre)
     part = data if features is None else data.with_features(features)
     check_memory(f"{part.n_rows:,} rows of {part.n_features:,} features", 2 * part.size)
     scale = root[:1] if data.weights is None else root
@@ -32,6 +35,13 @@ def gather(data: Dataset, features: np.ndarray | None, *, centre: bool) -> Colum
         at_once = features is None or data.is_sparse or is_small
         matrix, shift = (_in_own_layout if at_once else _by_strips)(part, scale, centre)
         return Columns.of_shifted(matrix, root, shift)
+
+
+def _needs_no_copy(data: Dataset, centre: bool) -> bool:
+    is_whole = data.rows is None and data.features is None and data.weights is None
+    if not (is_whole and data.is_flat and data.X.flags.forc and data.size > SMALLEST_BLOCK):
+        return False
+    return not centre or is_near_zero(data.sample().X)
 
 
 def _in_own_layout(part: Dataset, scale: np.ndarray, centre: bool) -> tuple[np.ndarray, Array]:

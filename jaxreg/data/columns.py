@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ WORTH_SHARING_OUT, MOST_BANDS = 600_000, 8
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """A = matrix − root·offsetᵀ. Leaving the last step of centring undone keeps zeros as zeros."""
+    """A = unit·matrix − root·offsetᵀ. Leaving the last step of centring undone keeps zeros."""
 
     matrix: Any
     """Rows of X, less a shift near the mean, times `root`."""
@@ -32,6 +32,8 @@ class Columns:
     offset: np.ndarray
     mean: np.ndarray
     """Of the features themselves, or zero if they are not to be centred."""
+    unit: float = 1.0
+    """The `root` of every row, if `matrix` is the caller's own X and so lacks it."""
 
     @classmethod
     def of_shifted(cls, matrix: Any, root: np.ndarray, shift: np.ndarray | None) -> "Columns":
@@ -39,6 +41,12 @@ class Columns:
             return cls(matrix, root, *np.zeros((2, matrix.shape[1])))
         offset = root @ matrix
         return cls(matrix, root, offset, shift + offset)
+
+    @classmethod
+    def of_own(cls, X: np.ndarray, root: np.ndarray, *, centre: bool) -> "Columns":
+        """With no copy, for rows of equal weight and means that are near zero."""
+        mean = root**2 @ X if centre else np.zeros(X.shape[1])
+        return cls(X, root, mean, mean, root[0])
 
     @classmethod
     def of_sparse(cls, X: Any, root: np.ndarray, *, centre: bool) -> "Columns":
@@ -63,18 +71,20 @@ class Columns:
         return self.matrix.T
 
     def take(self, chosen: np.ndarray) -> "Columns":
-        return Columns(self.matrix[:, chosen], self.root, self.offset[chosen], self.mean[chosen])
+        offset, mean = self.offset[chosen], self.mean[chosen]
+        return replace(self, matrix=self.matrix[:, chosen], offset=offset, mean=mean)
 
     @staticmethod
     def joined(parts: "Sequence[Columns]") -> "Columns":
         matrices, offsets, means = zip(*((p.matrix, p.offset, p.mean) for p in parts), strict=True)
         stack = scipy.sparse.hstack if parts[0].is_sparse else np.hstack
-        return Columns(stack(matrices), parts[0].root, *map(np.concatenate, (offsets, means)))
+        offset, mean = np.concatenate(offsets), np.concatenate(means)
+        return replace(parts[0], matrix=stack(matrices), offset=offset, mean=mean)
 
     def combine(self, coefs: Array) -> np.ndarray:
         """A·coef, for each coef along the last axis."""
         if not self.is_sparse:
-            fitted = coefs @ self.transposed
+            fitted = coefs @ self.transposed * self.unit
         else:
             parts = self._over_bands(lambda _, band, __: [band @ coefs.T], list.__add__)
             fitted = (np.concatenate(parts) if len(parts) > 1 else parts[0]).T
@@ -86,12 +96,14 @@ class Columns:
         if self.is_sparse:
             products = self._over_bands(lambda run, _, band: band @ rows.T[run], np.add).T
         else:
-            products = rows @ self.matrix
+            products = self.unit * rows @ self.matrix
         return products - (rows @ self.root)[..., None] * self.offset
 
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
         products = _gram(self.matrix) if other is self else _dense(self.transposed @ other.matrix)
+        if (unit := self.unit * other.unit) != 1:
+            products *= unit
         return less_outer(products, self.offset, other.offset)
 
     @functools.cached_property
@@ -100,19 +112,19 @@ class Columns:
             squares = np.ones(len(self.root)) @ _refilled(self.matrix, self.matrix.data**2)
         else:
             squares = np.einsum("ij,ij->j", self.matrix, self.matrix)
-        return np.maximum(squares - self.offset**2, 0)
+        return np.maximum(self.unit**2 * squares - self.offset**2, 0)
 
     def kernel(self, scales: np.ndarray) -> np.ndarray:
         """A·diag(scales²)·Aᵀ: the rows' products with each other."""
         if is_all(scales == scales[0]):
-            return self._plain_kernel * scales[0] ** 2
-        return Columns(
-            self.matrix * scales, self.root, self.offset * scales, self.mean
-        )._plain_kernel
+            return self._plain_kernel * (self.unit * scales[0]) ** 2
+        scaled = self.matrix * (self.unit * scales), self.root, self.offset * scales, self.mean
+        return Columns(*scaled)._plain_kernel
 
     @functools.cached_property
     def _plain_kernel(self) -> np.ndarray:
-        offset, products = self.offset, _gram(self.transposed)
+        """A·Aᵀ over the square of `unit`."""
+        offset, products = self.offset / self.unit, _gram(self.transposed)
         pair = np.array([self.matrix @ offset - (offset @ offset / 2) * self.root, self.root])
         products -= pair.T @ pair[::-1].copy()
         return products
@@ -132,7 +144,7 @@ class Columns:
         return map_reduce(lambda band: work(*band), combine, self._bands, "multiplying", MOST_BANDS)
 
     def dense(self) -> np.ndarray:
-        return _dense(self.matrix) - np.outer(self.root, self.offset)
+        return self.unit * _dense(self.matrix) - np.outer(self.root, self.offset)
 
 
 def spaced_evenly(n_rows: int) -> np.ndarray:
@@ -151,6 +163,13 @@ def spaced_by_weight(weights: np.ndarray) -> np.ndarray:
 def shift_of(sample: Array) -> Array:
     """The sample's mean, found from an actual row so that a constant column's is exact."""
     return sample[0] + (sample - sample[:1]).sum(axis=0) / len(sample)
+
+
+@np.errstate(all="ignore")
+def is_near_zero(sample: np.ndarray) -> bool:
+    """Whether every mean is within three deviations of zero. Centring would save under a digit."""
+    room = 9 * len(sample) * (sample * sample).sum(axis=0) - 10 * sample.sum(axis=0) ** 2
+    return is_all(room >= 0)
 
 
 def _weighted(matrix: Any, root: np.ndarray) -> Any:

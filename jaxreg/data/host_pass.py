@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxreg.data.blocks import Block
-from jaxreg.data.columns import shift_of
+from jaxreg.data.columns import is_near_zero, shift_of
 from jaxreg.data.moments import WORTH_SAVING_A_COPY, Moments
 from jaxreg.data.threads import dot
 
@@ -28,7 +28,7 @@ def host_moments(data: "Dataset") -> Moments:
     sample = data.sample()
     values = np.concatenate([sample.X, sample.Y], axis=1)
     origin, size = shift_of(values), sample.X.shape[1]
-    if data.size >= WORTH_SAVING_A_COPY and np.all(abs(origin[:size]) <= 3 * sample.X.std(axis=0)):
+    if data.size >= WORTH_SAVING_A_COPY and is_near_zero(sample.X):
         origin[:size] = 0
     weight = float(data.total_weight)
     for _ in range(2):

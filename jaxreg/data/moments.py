@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxreg._arrays import Array, either, namespace, ratio
 from jaxreg.data.blocks import Block
-from jaxreg.data.columns import SAMPLED_ROWS, Columns, shift_of
+from jaxreg.data.columns import SAMPLED_ROWS, Columns, is_near_zero, shift_of
 
 WORTH_SAVING_A_COPY = 2**16
 NEAR = 8
@@ -140,7 +140,7 @@ def _nearly_centred(values: Array, shares: Array | None) -> tuple[Array, Array]:
         isinstance(values, np.ndarray)
         and values.size >= WORTH_SAVING_A_COPY
         and values.itemsize in values.strides
-        and np.all(np.abs(shift) <= 3 * (sample - shift).std(axis=0))
+        and is_near_zero(sample)
     ):
         return values, 0.0
     return values - shift[None], shift

@@ -54,7 +54,7 @@ class Problem:
         return Quadratic(Root(self.centred(self.data.block())[0]), moments.xy[:, 0], moments.yy[0])
 
     def columns(self) -> tuple[Columns, Columns]:
-        """A copy of all features, and the targets."""
+        """All features, and the targets."""
         if self.fit_intercept not in self.data.copies:
             data = self.data.as_rows()
             with np.errstate(all="ignore"):

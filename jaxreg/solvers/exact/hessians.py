@@ -114,12 +114,12 @@ class Implicit(Unformed):
     def times(self, vectors: Array) -> Array:
         A = self.columns
         of_means = np.multiply.outer(vectors @ A.offset, A.offset)
-        return (A.transposed @ (A.matrix @ vectors.T)).T - of_means
+        return (A.transposed @ (A.matrix @ vectors.T)).T * A.unit**2 - of_means
 
     def row(self, feature: int) -> Array:
         """For dense columns only."""
         A = self.columns
-        return A.matrix[:, feature].dot(A.matrix) - A.offset[feature] * A.offset
+        return A.matrix[:, feature].dot(A.matrix) * A.unit**2 - A.offset[feature] * A.offset
 
 
 class Streamed(Unformed):

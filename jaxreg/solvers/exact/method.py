@@ -16,7 +16,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.solvers.exact import direct, traced
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.iterative import by_lsqr, in_few_steps
-from jaxreg.solvers.exact.screening import solve_on_host
+from jaxreg.solvers.exact.routes import solve_on_host
 from jaxreg.solvers.exact.spectrum import ridge_path
 from jaxreg.solvers.exact.wide import has_kernel, solve_wide
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem, Solver

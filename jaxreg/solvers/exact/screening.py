@@ -3,22 +3,19 @@
 A read of X is the dear step, so along a path one read checks several alphas.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from jaxreg._arrays import Array, ratio
 from jaxreg._progress import progress
-from jaxreg.data.dataset import Dataset
 from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit
-from jaxreg.solvers.exact.exchange import can_exchange, finish_stalled
+from jaxreg.solvers.exact.exchange import can_exchange
 from jaxreg.solvers.exact.hessians import Factored
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
 from jaxreg.solvers.exact.pivoting import LIGHT
-from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments, by_steps, solve_quadratic
+from jaxreg.solvers.exact.unscreened import by_moments, by_steps, solve_quadratic
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
-from jaxreg.solvers.problem import Problem
+from jaxreg.solvers.problem import DEFAULT_TOL, Problem
 from jaxreg.solvers.quadratic import Residual, Terms, duality_gap
 from jaxreg.solvers.solution import Status
 
@@ -37,49 +34,22 @@ FIRST_STRIDE, STRIDE, LAST_STAGE = 0.03, 0.6, 1e-7
 """Of a lead-in, as shares of the alpha that it starts from."""
 KERNEL_ROUNDS, BEFORE_EXCHANGES = 1000, 30
 """A fit that needs more than the second is lost in its Gram matrix's rounding."""
-SMALL_GRAM = 1500
-"""Up to this many features, a single fit on known moments is quicker with no working set."""
 WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
 CHEAP_MOMENTS = 2**28
 """Operations that cost less than the rounds which a light penalty takes."""
-DEAR_FEATURES = 160
-SAMPLED_RUN = 8
-"""Neighbouring rows are cheap to read in any memory order."""
 
 
-def solve_on_host(
-    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
+def by_screening(
+    problem: Problem,
+    alphas: np.ndarray,
+    start: Array | None,
+    guess: np.ndarray | None,
+    tol: float,
+    max_iter: int,
 ) -> tuple[Fit, Array]:
-    """The fit at each of the falling alphas, and its intercept."""
-    fit, intercepts = _follow_or_solve(problem, alphas, start, tol, max_iter)
-    if np.count_nonzero(fit.status) and len(redone := finish_stalled(problem, alphas, fit, tol)):
-        intercepts[redone] = problem.intercept(fit.coef[redone, None])[:, 0]
-    return fit, intercepts
-
-
-def _follow_or_solve(
-    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
-) -> tuple[Fit, Array]:
-    if start is not None or (followed := by_homotopy(problem, alphas)) is None:
-        return _solve_from(problem, alphas, start, tol, max_iter)
-    fit, intercepts = followed
-    if (is_done := fit.gap <= tol)[first := is_done.argmin()]:
-        return followed
-    start = np.nan_to_num(fit.coef[max(first - 1, 0)], posinf=0, neginf=0)
-    rest, intercepts[first:] = _solve_from(problem, alphas[first:], start, tol, max_iter)
-    fit.fill(slice(first, None), rest)
-    return fit, intercepts
-
-
-def _solve_from(
-    problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
-) -> tuple[Fit, Array]:
-    data, guess = problem.data, _guess_from_sample(problem, alphas[0])
-    is_single = data.has_moments and len(alphas) == 1 and data.n_features <= SMALL_GRAM
-    if guess is None and (is_single or (data.has_few_features and not _has_dear_moments(data))):
-        return by_moments(problem, alphas, start, tol, max_iter)
-    search = _Search(problem, alphas, start, tol)
+    """A `guess` at the features in use saves the first read of X."""
+    data, search = problem.data, _Search(problem, alphas, start, tol)
     if guess is None or search.coef.any():
         (correlation,) = search.look(alphas[:1], search.coef[None, search.set.features])
         if stepped := by_steps(problem, alphas, search.coef, tol, correlation):
@@ -105,12 +75,6 @@ def _solve_from(
             advance(len(new) if len(alphas) > 1 else 1)
     *fields, intercepts = map(np.array, zip(*fits, strict=True))
     return Fit(*fields), intercepts
-
-
-def _has_dear_moments(data: Dataset) -> bool:
-    """Whether they take so many reads' time that one read to look first is a small loss."""
-    is_dear = data.n_features > DEAR_FEATURES and data.size * data.n_features > CHEAP_MOMENTS
-    return is_dear and data.is_flat and not data.has_moments
 
 
 class _Search:
@@ -171,6 +135,7 @@ class _Search:
         most_rounds = BEFORE_EXCHANGES if self.can_exchange else KERNEL_ROUNDS
         features, fits = self.set.features, self._solve(alphas, 1 if is_rough else most_rounds)
         done: list[tuple[Array, ...]] = []
+        lost_gap = max(self.tol, DEFAULT_TOL)
         for index, correlation in enumerate(self.look(alphas, fits.coef)):
             coef, gap, _, status = (field[index] for field in fits)
             self.coef = np.zeros_like(self.coef)
@@ -178,7 +143,7 @@ class _Search:
             eagerness = self._eagerness(alphas[index], correlation)
             eagerness[features] = 0
             # Further rounds would only chase rounding.
-            is_lost = self.can_exchange and not (is_rough or is_last_round) and gap > self.tol
+            is_lost = self.can_exchange and not (is_rough or is_last_round) and gap > lost_gap
             if len(missed := np.flatnonzero(eagerness > 1)):
                 gap, status = np.inf, Status.STALLED if is_lost else Status.MAX_ITER
                 if is_last_round or is_lost or eagerness.max() < NEARLY_CONTENT:
@@ -262,26 +227,3 @@ class _Search:
 
 def _most_growth(support: Array) -> int:
     return max(LEAST_GROWTH, int(GROWTH * np.count_nonzero(support)))
-
-
-def _guess_from_sample(problem: Problem, alpha: float) -> np.ndarray | None:
-    """The features in a sample's model, where that saves reads of very tall data."""
-    data, size = problem.data, problem.data.n_features
-    if size < 48 or data.has_moments or data.rows is not None or not data.is_flat:
-        return None
-    # With few features, the guess has to beat a single pass for all their moments.
-    n_rows = max(data.n_rows // 64, (40 if data.has_few_features else 3) * size)
-    if data.n_rows < (64 if data.has_few_features else 12) * n_rows:
-        return None
-    starts = np.linspace(0, data.n_rows - SAMPLED_RUN, n_rows // SAMPLED_RUN).astype(int)
-    rows = (starts[:, None] + np.arange(SAMPLED_RUN)).ravel()
-    if (sample := Dataset(*data.subset(rows).block())).total_weight == 0:
-        return None
-    # A weaker penalty errs on the safe side.
-    on_sample, alphas = replace(problem, data=sample), np.array([0.7 * alpha])
-    coef = _solve_from(on_sample, alphas, None, 1e-4, 2)[0].coef[0]
-    guess = np.flatnonzero(coef)
-    if data.has_few_features:
-        return guess if len(guess) <= size // 4 else None
-    strength = np.abs(coef * sample.sample().X.std(axis=0))[guess]
-    return guess[np.argsort(-strength)[: size // 6]]

@@ -11,7 +11,7 @@ from jaxreg.solvers.exact.pivoting import solve_by_pivots
 from jaxreg.solvers.exact.rounding import reconsidered
 from jaxreg.solvers.exact.secant import allowance, take_steps
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.quadratic import Quadratic, Terms
+from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap
 from jaxreg.solvers.solution import Status, judge
 
 CHEAP_TO_READ = 2**17
@@ -40,13 +40,12 @@ def by_moments(
     problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
 ) -> tuple[Fit, Array]:
     (quadratic, x_mean, y_mean), terms = _on_moments(problem), problem.terms()
-    options = quadratic, terms, alphas, start, tol
-    # With no rounds, the kernel only judges the start.
-    if start is None or len(alphas) > 1 or not (fit := solve_path(*options, 0)).gap[0] <= tol:
+    if not (fit := _if_optimal(quadratic, terms, alphas, start, tol)):
         if stepped := by_steps(problem, alphas, start, tol, quadratic.xy):
             return stepped
         with blas_for(len(x_mean) ** 2 // 4, len(x_mean) ** 3):
-            fit = solve_quadratic(*options, max_iter, problem.data.n_rows)
+            options = alphas, start, tol, max_iter, problem.data.n_rows
+            fit = solve_quadratic(quadratic, terms, *options)
     return fit, y_mean - fit.coef.dot(x_mean)
 
 
@@ -88,6 +87,18 @@ def solve_quadratic(
     else:
         fit = solve_path(quadratic, terms, alphas, start, tol, max_iter)
     return reconsidered(fit, quadratic, terms, alphas, tol)
+
+
+def _if_optimal(
+    quadratic: Quadratic, terms: Terms, alphas: np.ndarray, start: Array | None, tol: float
+) -> Fit | None:
+    """A warm start that is within `tol` already, as a fit of no rounds."""
+    if start is None or len(alphas) > 1:
+        return None
+    spread = np.sqrt(quadratic.hessian.diagonal())
+    coef = np.clip(start * (spread * quadratic.yy > 0), terms.lower, terms.upper)[None]
+    gap = duality_gap(coef, quadratic.residual(coef), terms.scaled(alphas), spread, quadratic.yy)
+    return Fit.presumed(coef, gap)._replace(n_iter=np.zeros(1, int)) if gap[0] <= tol else None
 
 
 def _on_moments(problem: Problem) -> tuple[Quadratic, Array, float]:

@@ -1,5 +1,6 @@
 """Least squares and ridge, against certified values and exact or independent algebra."""
 
+import tracemalloc
 from fractions import Fraction
 
 import jax
@@ -134,3 +135,31 @@ def test_twin_rows_that_disagree_count_as_their_mean_at_any_alpha(alpha, units, 
     else:
         found = jaxreg.Ridge(alpha).fit(np.vstack([X, X]), y).coef_
     assert_allclose(found, expected, rtol=0, atol=1e-9 * abs(expected).max())
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_wide_columns_near_zero_are_used_with_no_copy(order, fit_intercept, on_the_host):
+    rng = np.random.default_rng(0)
+    X, y = np.asarray(rng.normal(0.2, size=(120, 8000)), order=order), rng.normal(size=120)
+    X.flags.writeable, options = False, {"fit_intercept": fit_intercept}
+    tracemalloc.start()
+    model = jaxreg.Ridge(3.0, **options).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
+    theirs = linear_model.Ridge(3.0, **options).fit(X, y)
+    assert_allclose(np.r_[model.coef_, model.intercept_], np.r_[theirs.coef_, theirs.intercept_])
+    for alphas in ([10.0, 1e4], np.geomspace(10, 1e5, 6)):
+        ours, theirs = (
+            library.RidgeCV(alphas, store_cv_results=True, **options).fit(X, y).cv_results_
+            for library in (jaxreg, linear_model)
+        )
+        assert_allclose(ours, theirs, rtol=1e-6)
+    # Weights force a copy, which makes that route a check on this one.
+    factor = np.r_[0, np.linspace(1, 2, 7999)]
+    ours, copied = (
+        jaxreg.path(X, y, l1_ratio=0, alphas=[9, 3, 1], penalty_factor=factor, **options, **extra)
+        for extra in ({}, {"sample_weight": np.full(120, 2.0)})
+    )
+    assert_allclose(ours.coefs, copied.coefs, atol=1e-12)

@@ -7,7 +7,7 @@ from sklearn.linear_model import lars_path
 
 import jaxreg
 from benchmarks.harness import alpha_max, lasso_gap, make_data
-from jaxreg.solvers.exact import screening
+from jaxreg.solvers.exact import routes, screening
 
 
 def by_least_angles(X, y, alphas):
@@ -21,7 +21,7 @@ def refuse(*_):
 
 @pytest.mark.parametrize("shape", [(200, 12), (300, 120), (40, 200), (40, 900), (60, 4000)])
 def test_a_path_on_which_features_also_leave_needs_no_other_solver(monkeypatch, shape):
-    monkeypatch.setattr(screening, "by_moments", refuse)
+    monkeypatch.setattr(routes, "by_moments", refuse)
     monkeypatch.setattr(screening, "solve_quadratic", refuse)
     X, y = make_data(*shape, 0.97, seed=3)
     found = jaxreg.path(X + 5, y, eps=1e-3)
@@ -31,7 +31,7 @@ def test_a_path_on_which_features_also_leave_needs_no_other_solver(monkeypatch, 
 
 
 def test_a_single_elastic_net_on_small_wide_data_needs_no_other_solver(monkeypatch):
-    monkeypatch.setattr(screening, "_solve_from", refuse)
+    monkeypatch.setattr(routes, "_solve_from", refuse)
     X, y = make_data(50, 600)
     alpha = alpha_max(X, y) / 10
     model = jaxreg.ElasticNet(alpha, l1_ratio=0.7).fit(X, y)
