@@ -11,7 +11,14 @@ from jax import lax
 
 from jaxreg._arrays import Array, either, namespace, ratio, repeat, tracing, while_loop
 from jaxreg.penalties import soft_threshold
-from jaxreg.solvers.quadratic import Quadratic, Residual, Terms, duality_gap, largest_eigenvalue
+from jaxreg.solvers.quadratic import (
+    Quadratic,
+    Residual,
+    Terms,
+    doubt_of,
+    duality_gap,
+    largest_eigenvalue,
+)
 from jaxreg.solvers.solution import Status, judge
 
 IDLE_ROUNDS = 8
@@ -59,6 +66,12 @@ def solve_path(
     steepest = largest_eigenvalue(lambda vector: unit * hessian.times(unit * vector), spread)
     step = ratio(1, 1.1 * steepest * variance)
 
+    resting = xp.clip(0, terms.lower, terms.upper)
+
+    def keeps_digits(coef: Array) -> Array:
+        """Rounding can curve a Hessian downwards, and steps would follow that without end."""
+        return doubt_of(coef, variance) <= quadratic.yy + 100 * doubt_of(resting, variance)
+
     def at_alpha(start: _Point, alpha: Array) -> tuple[_Point, Fit]:
         scaled = terms.scaled(alpha)
 
@@ -73,14 +86,16 @@ def solve_path(
             point = _newton_steps(quadratic, scaled, point, variance > 0)
             gap, before = gap_at(point), _face(search.point.coef, scaled)
             moved = (gap < search.gap / 2) | xp.any(_face(point.coef, scaled) != before)
-            return _Search(point, gap, search.rounds + 1, xp.where(moved, 0, search.idle + 1))
+            found = _Search(point, gap, search.rounds + 1, xp.where(moved, 0, search.idle + 1))
+            stopped = search._replace(rounds=found.rounds, idle=0 * found.idle + IDLE_ROUNDS)
+            return either(keeps_digits(point.coef), lambda: found, lambda: stopped)
 
         zero = xp.zeros((), int)
         end = while_loop(unfinished, one_round, _Search(start, gap_at(start), zero, zero))
         failure = xp.where(end.rounds >= max_iter, int(Status.MAX_ITER), int(Status.STALLED))
         return end.point, Fit(end.point.coef, end.gap, end.rounds, judge(end.gap, tol, failure))
 
-    start = xp.where((variance > 0) & (quadratic.yy > 0), start, 0)
+    start = xp.where((variance > 0) & (quadratic.yy > 0) & keeps_digits(start), start, 0)
     point = _at(quadratic, xp.clip(start, terms.lower, terms.upper))
     if tracing():
         return lax.scan(at_alpha, point, alphas)[1]

@@ -16,6 +16,7 @@ from jaxreg.solvers.exact.updated_factor import UpdatedFactor, with_room
 
 MOST_STEPS = 200
 QUICK_TO_READ = 256
+"""Up to this many features, reading only part of a Gram matrix saves nothing."""
 
 
 class Factored:
@@ -35,11 +36,13 @@ class Factored:
 
     def times(self, vectors: Array) -> Array:
         matrix, size = self.matrix, len(self.matrix)
-        if size > QUICK_TO_READ and vectors.size == size:
-            if 5 * len(used := np.flatnonzero(vectors)) < size:
+        if size > QUICK_TO_READ:
+            rows = vectors.reshape(-1, size)
+            used, is_single = np.flatnonzero(rows.any(axis=0)), len(rows) == 1
+            if (5 if is_single else 2) * len(used) < size:
                 return vectors[..., used].dot(matrix[used])
-            if matrix.flags.c_contiguous:  # Symmetry halves the reading.
-                return dsymv(1.0, matrix.T, vectors.ravel()).reshape(vectors.shape)
+            if is_single and matrix.flags.c_contiguous:  # Symmetry halves the reading.
+                return dsymv(1.0, matrix.T, rows[0]).reshape(vectors.shape)
         return dot(vectors, matrix)
 
     def block(self, features: np.ndarray) -> Array:

@@ -10,21 +10,24 @@ from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.exchange import finish_stalled
 from jaxreg.solvers.exact.screening import CHEAP_MOMENTS, by_screening
 from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments
-from jaxreg.solvers.problem import Problem
+from jaxreg.solvers.problem import DEFAULT_TOL, Problem
 
 SMALL_GRAM = 1500
 """Up to this many features, a single fit on known moments is quicker with no working set."""
 DEAR_FEATURES = 160
+"""The moments of so many take about eight reads of X."""
 SAMPLED_RUN = 8
 """Neighbouring rows are cheap to read in any memory order."""
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def solve_on_host(
     problem: Problem, alphas: np.ndarray, start: Array | None, tol: float, max_iter: int
 ) -> tuple[Fit, Array]:
     """The fit at each of the falling alphas, and its intercept."""
     fit, intercepts = _follow_or_solve(problem, alphas, start, tol, max_iter)
-    if np.count_nonzero(fit.status) and len(redone := finish_stalled(problem, alphas, fit, tol)):
+    is_in_doubt = tol > DEFAULT_TOL or np.count_nonzero(fit.status)
+    if is_in_doubt and len(redone := finish_stalled(problem, alphas, fit, tol)):
         intercepts[redone] = problem.intercept(fit.coef[redone, None])[:, 0]
     return fit, intercepts
 

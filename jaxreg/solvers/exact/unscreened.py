@@ -79,6 +79,7 @@ def solve_quadratic(
 ) -> Fit:
     start = np.zeros(len(terms.l1)) if start is None else start
     if isinstance(quadratic.hessian, Implicit):
+        # A single round is the screening's way to ask for a rough fit.
         wanted = max(tol, ROUGH_GAP) if max_iter == 1 else tol
         if fit := take_steps(quadratic, terms, alphas, start, wanted, STEPS_OF_THE_KERNEL):
             return fit._replace(status=judge(fit.gap, tol, int(Status.MAX_ITER)))

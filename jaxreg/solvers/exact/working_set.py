@@ -16,6 +16,7 @@ from jaxreg.solvers.quadratic import Hessian, Quadratic, Root
 
 NO_SLOTS = np.zeros(0, int)
 SMALL_GRAM, LARGE_GRAM = 512, 5120
+"""In features: a Gram matrix that always pays, and the largest made for want of rows."""
 
 
 def working_set(problem: Problem) -> "WorkingSet":

@@ -3,6 +3,7 @@
 import itertools
 from fractions import Fraction
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -12,6 +13,7 @@ import jaxreg
 from jaxreg.solvers.exact.exchange import _exchange
 from jaxreg.solvers.quadratic import Terms
 from tests.data_sets import synthetic
+from tests.solvers.quick_jit import jit
 
 YEARS = np.arange(1990.0, 2020.0, 0.25)
 WAVE = np.sin(YEARS / 3)
@@ -96,3 +98,31 @@ def test_exchanges_alone_agree_with_the_pivots(shape, l1_ratio, bounds):
     coef, excess = _exchange(X - X.mean(axis=0), y - y.mean(), terms, np.clip(0 * ones, *bounds))
     assert_allclose(coef, model.fit(X, y).coef_, atol=1e-7)
     assert excess < 1e-10
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+@pytest.mark.parametrize(("alpha", "tol"), [(1e-12, 1e-6), (1e-6, 1e-4), (1e-9, 1e-2)])
+def test_the_gap_holds_at_a_loose_tol(alpha, tol):
+    model, problem = jaxreg.Lasso(alpha, degree=5, tol=tol), ExactLasso(5, alpha)
+    excess = problem.objective(exact(model.fit(YEARS[:, None], WAVE).coef_)) - problem.least(5)
+    assert excess <= model.gap_ <= 1e-4
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+def test_a_gram_matrix_that_curves_downwards_does_not_run_away():
+    X = 1990 + 30 * np.random.default_rng(0).random((600, 4))
+    y = np.sin(X / 5).sum(axis=1)
+    assert jaxreg.Lasso(1e-3, degree=5).fit(X, y).score(X, y) > 0.99
+    terms, penalty = jaxreg.polynomial_features(X, 5), jaxreg.penalties.l1(1e-3)
+    with jax.enable_x64(True):
+        coef = np.asarray(jit(lambda: jaxreg.solve(terms, y, penalty=penalty).params.coef)())
+    assert np.var(y - terms @ coef) <= np.var(y)
+
+
+def test_unpenalised_twins_do_not_grow_to_fit_their_rounding():
+    X, y = synthetic(40, 3)
+    X = np.c_[X, X[:, 0] * 3] - np.c_[X, X[:, 0] * 3].mean(axis=0)
+    terms = Terms(*np.outer([0, 0, -np.inf, np.inf], np.ones(4)))
+    coef, _ = _exchange(X, y - y.mean(), terms, np.ones(4))
+    assert_allclose(X @ coef, X @ np.linalg.lstsq(X, y - y.mean())[0], atol=1e-12)
+    assert abs(coef).max() < 10
