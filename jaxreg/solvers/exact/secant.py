@@ -15,14 +15,16 @@ from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap
 
 STEPS_A_DIGIT = 1.2
 """For each unit of the largest curvature in standardised features, with rows to spare."""
-FEWEST_STEPS, PATIENCE = 12, 2
-"""Steps that looked worth taking may run this many times over their allowance."""
+FEWEST_STEPS, MOST_ALLOWED = 12, 90
+"""More would admit features so correlated that few eager ones stay, and pivots are quick."""
+PATIENCE, MOST_STEPS = 4, 400
+"""Steps that looked worth taking may run this many times over their allowance, up to a limit."""
 
 
 def allowance(problem: Problem, n_alphas: int, n_eager: int) -> float:
     """How many steps would beat a Gram matrix and pivots on so many features, or 0 if too few.
 
-    The times are rough, and in nanoseconds.
+    The times are in nanoseconds, from fits to measurements on two cores.
     """
     data, size = problem.data, problem.data.n_features
     if n_alphas > 1:  # A path is quick to follow, unless an L2 term takes a factor at each alpha.
@@ -31,7 +33,7 @@ def allowance(problem: Problem, n_alphas: int, n_eager: int) -> float:
         rival = n_alphas * (15e3 + 600 * n_eager + 4 * n_eager**2)
         step = size**2 + n_alphas * size * (16 + size / 18)
     elif data.has_moments:
-        rival, step = 25 * n_eager**2, size**2 / 10
+        rival, step = (15 + n_eager / 25) * n_eager**2, size**2 / 10
     elif data.is_sparse:
         entries = data.X.nnz * n_eager / size
         rival = 31 * n_eager**2 + entries * (15 + 3 * entries / data.n_rows)
@@ -42,7 +44,7 @@ def allowance(problem: Problem, n_alphas: int, n_eager: int) -> float:
         return 0
     # The least curvature falls as the features near the rows in number.
     steps = rival / (35_000 + step) * (1 - n_eager / data.n_rows)
-    return steps if steps >= FEWEST_STEPS else 0
+    return min(steps, MOST_ALLOWED) if steps >= FEWEST_STEPS else 0
 
 
 @np.errstate(all="ignore")
@@ -65,7 +67,7 @@ def take_steps(
     coef = np.clip(start * (variance > 0), terms.lower, terms.upper)[None]
     pull = quadratic.xy - (times(coef) if coef.any() else 0)
     length, small_enough = np.ones((len(alphas), 1)), (tol / 4) ** 2 * quadratic.yy
-    for _ in range(int(PATIENCE * allowed)):
+    for _ in range(min(int(PATIENCE * allowed), MOST_STEPS)):
         ahead = coef * curvature / length + pull
         ahead -= np.minimum(np.maximum(ahead, below), terms.l1)
         ahead *= length * unit
