@@ -144,7 +144,8 @@ class Columns:
         return map_reduce(lambda band: work(*band), combine, self._bands, "multiplying", MOST_BANDS)
 
     def dense(self) -> np.ndarray:
-        return self.unit * _dense(self.matrix) - np.outer(self.root, self.offset)
+        scaled = _dense(self.matrix) if self.unit == 1 else self.unit * self.matrix
+        return scaled - np.outer(self.root, self.offset)
 
 
 def spaced_evenly(n_rows: int) -> np.ndarray:

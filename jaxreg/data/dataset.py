@@ -95,6 +95,11 @@ class Dataset:
         return self.n_rows * self.n_features
 
     @property
+    def product_work(self) -> int:
+        """About the operations in a dense Gram matrix or factor, taken the shorter way."""
+        return self.size * min(self.n_rows, self.n_features)
+
+    @property
     def is_sparse(self) -> bool:
         """Whether the features are sparse. Polynomial terms are made in dense blocks."""
         return is_sparse(self.X) and self.expansion.degree == 1
@@ -144,7 +149,7 @@ class Dataset:
         """BLAS as a fit wants it. Passes over tall data bring threads of their own."""
         side = min(self.n_rows, self.n_features)
         # It shares out even a dot product, from 10,000 numbers.
-        operations = max(self.size * side, 14 * max(self.n_rows, self.n_features))
+        operations = max(self.product_work, 14 * max(self.n_rows, self.n_features))
         return blas_for(side**2 if self.is_tall or self.is_sparse else self.size, operations)
 
     def moments(self) -> Moments:

@@ -75,4 +75,5 @@ def elastic_net(alpha: Array, l1_ratio: Array = 0.5) -> Penalty:
 
 def soft_threshold(values: Array, threshold: Array) -> Array:
     """Move each value towards zero by `threshold`, and stop at zero."""
-    return values - namespace(values, threshold).clip(values, -threshold, threshold)
+    xp = namespace(values, threshold)
+    return values - xp.minimum(xp.maximum(values, -threshold), threshold)

@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from jaxreg._arrays import Array, namespace, ratio
 from jaxreg._checks import check_memory
 from jaxreg._progress import progress
 from jaxreg.data.blocks import Block, Kernel
+from jaxreg.data.columns import less_outer
 from jaxreg.data.dataset import Dataset
 from jaxreg.selection.folds import split_folds
 from jaxreg.selection.paths import solve_in_any_order
 from jaxreg.selection.recipe import Recipe
+from jaxreg.solvers.exact.factor import cholesky
 from jaxreg.solvers.exact.method import Exact
 from jaxreg.solvers.exact.spectrum import SAFE_SPREAD, tall_spectrum, wide_spectrum
 from jaxreg.solvers.problem import Problem
@@ -165,18 +167,14 @@ def _by_factors(problem: Problem, alphas: np.ndarray) -> _Inverses | None:
     check_memory(f"the products of {size:,} rows", 6 * size**2)
     kernel, targets = A.kernel(1 / np.sqrt(l2)), B.dense()
     filling = kernel.diagonal().mean()
-    kernel = blas.dsyr(filling, empty, a=kernel.T, overwrite_a=True)
-    norm, duals, diagonals = lapack.dlange("1", kernel), [], []
+    kernel, duals, diagonals = less_outer(kernel, empty, -filling * empty), [], []
     for alpha in alphas:
-        shifted = kernel.copy("F")
-        shifted[np.diag_indices(size)] += alpha
-        upper, failed = lapack.dpotrf(shifted, overwrite_a=True)
-        is_least = alpha == alphas.min()
-        if failed or (is_least and lapack.dpocon(upper, norm + alpha)[0] < 1 / SAFE_SPREAD):
+        if (factor := cholesky(kernel, SAFE_SPREAD, alpha)) is None:
             return None
-        duals.append(lapack.dpotrs(upper, targets)[0])
-        inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
-        diagonals.append(np.einsum("ij,ij->i", inverse, inverse) - empty**2 / (filling + alpha))
+        duals.append(factor.solve(targets))
+        inverse = lapack.dtrtri(factor.upper, overwrite_c=True)[0]
+        of_inverse = np.einsum("ij,ij->i", inverse, inverse) / factor.scale**2
+        diagonals.append(of_inverse - empty**2 / (filling + alpha))
     return _Inverses(np.stack(duals, axis=1), np.stack(diagonals, axis=1), room)
 
 

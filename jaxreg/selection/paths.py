@@ -120,7 +120,7 @@ def alpha_max(problem: Problem, terms: Terms) -> Array:
     xp = namespace()
     if xp is np and problem.data.has_moments and problem.bounds is None and is_all(terms.l1):
         return (abs(problem.moments().xy.T) / terms.l1).max()
-    resting, penalised = xp.clip(0, terms.lower, terms.upper), terms.l1 > 0
+    resting, penalised = terms.clip(0), terms.l1 > 0
     margin = 1.0
     coefs = xp.tile(resting, (problem.data.n_targets, 1))
     is_per_feature = getattr(problem.penalty.l1, "ndim", 0) > 0

@@ -78,6 +78,11 @@ class Quadratic(NamedTuple):
         correlation = self.xy - self.hessian.times(coef)
         return Residual(correlation, self.yy - (coef * (self.xy + correlation)).sum(axis=-1))
 
+    def usable(self, start: Array, terms: "Terms") -> Array:
+        """A warm start within the bounds, and at rest where a feature or the target is constant."""
+        varies = (self.hessian.diagonal() > 0) & (self.yy > 0)
+        return terms.clip(namespace(start, varies).where(varies, start, 0))
+
 
 class Residual(NamedTuple):
     """The residual's mean product with each feature, and with itself."""
@@ -96,6 +101,15 @@ class Terms(NamedTuple):
 
     def scaled(self, alpha: Array) -> "Terms":
         return self._replace(l1=alpha * self.l1, l2=alpha * self.l2)
+
+    @property
+    def is_bounded(self) -> bool:
+        """On the host only."""
+        return bool(np.count_nonzero(np.isfinite([self.lower, self.upper])))
+
+    def clip(self, coef: Array) -> Array:
+        xp = namespace(coef, self.lower)
+        return xp.minimum(xp.maximum(coef, self.lower), self.upper)
 
     def resistance(self, coef: Array, pull: Array) -> Array:
         """As much of `pull` as the L1 term and the bounds hold back. At the optimum, all of it."""
@@ -128,8 +142,7 @@ def duality_gap(coef: Array, residual: Residual, terms: Terms, spread: Array, yy
     excessive = unlimited & (strength > terms.l1)
     scale = ratio(terms.l1, excessive * strength, 1.0).min(axis=-1)
     pull = scale[..., None] * pull
-    resting = xp.minimum(xp.maximum(terms.lower, 0), terms.upper)
-    best = xp.where(unlimited | (xp.abs(pull) <= terms.l1), resting, limit)
+    best = xp.where(unlimited | (xp.abs(pull) <= terms.l1), terms.clip(0), limit)
     of_penalty = (terms.l1 * (size - xp.abs(best)) - pull * (coef - best)).sum(axis=-1)
 
     mean_square = xp.maximum(residual.mean_square, 0) + (terms.l2 * size * size).sum(axis=-1)

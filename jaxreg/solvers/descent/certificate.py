@@ -120,7 +120,7 @@ class EstimatedGap:
             self.x_mean * of_intercept - point.true_gradient.coef - jax.grad(penalty.smooth)(coef)
         )
         # What the penalty and the bounds hold back after each coefficient's own best step.
-        landed = jnp.clip(penalty.prox(coef + step * pull, step), terms.lower, terms.upper)
+        landed = terms.clip(penalty.prox(coef + step * pull, step))
         held = pull + ratio(coef - landed, step)
         if getattr(penalty, "proximal", None) is None:
             held = terms.resistance(landed, held)

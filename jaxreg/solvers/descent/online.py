@@ -97,7 +97,7 @@ class AveragedRate(Rule):
         mean, terms = memory.params, task.terms
         ideal = descend(task, mean, memory.gradient, self._metric(task, memory.shape)[1]).coef
         at_rest = (ideal == 0) | (ideal == terms.lower) | (ideal == terms.upper)
-        coef = jnp.clip(jnp.where(at_rest, ideal, mean.coef), terms.lower, terms.upper)
+        coef = terms.clip(jnp.where(at_rest, ideal, mean.coef))
         return mean._replace(coef=coef)
 
     def _metric(self, task: Task, shape: Array) -> tuple[Array, Params]:

@@ -100,7 +100,7 @@ class Optimizer(Rule):
         side = jnp.sign(jnp.where(params.coef == 0, -shortest.coef, params.coef))
         coef = jnp.where((terms.l1 > 0) & (jnp.sign(coef) != side), 0, coef)
         intercept = params.intercept + task.fit_intercept * updates.intercept
-        moved = Params(jnp.clip(coef, terms.lower, terms.upper), intercept)
+        moved = Params(terms.clip(coef), intercept)
         return jax.tree.map(
             lambda new, old: jnp.asarray(new, old.dtype), (moved, new_memory), (params, memory)
         )

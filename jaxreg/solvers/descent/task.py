@@ -115,7 +115,7 @@ class Task:
     def project(self, coef: Array, step: Array) -> Array:
         """The proximal step of the penalty and the bounds."""
         coef = self.penalty.prox(coef, step) if self.proximal else coef
-        return jnp.clip(coef, self.terms.lower, self.terms.upper) if self.bounded else coef
+        return self.terms.clip(coef) if self.bounded else coef
 
     def _mean_residual(self, params: Params) -> Array:
         assert self.moments is not None

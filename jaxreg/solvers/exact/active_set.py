@@ -65,12 +65,11 @@ def solve_path(
     unit = ratio(1, spread)
     steepest = largest_eigenvalue(lambda vector: unit * hessian.times(unit * vector), spread)
     step = ratio(1, 1.1 * steepest * variance)
-
-    resting = xp.clip(0, terms.lower, terms.upper)
+    most_doubt = quadratic.yy + 100 * doubt_of(terms.clip(0), variance)
 
     def keeps_digits(coef: Array) -> Array:
         """Rounding can curve a Hessian downwards, and steps would follow that without end."""
-        return doubt_of(coef, variance) <= quadratic.yy + 100 * doubt_of(resting, variance)
+        return doubt_of(coef, variance) <= most_doubt
 
     def at_alpha(start: _Point, alpha: Array) -> tuple[_Point, Fit]:
         scaled = terms.scaled(alpha)
@@ -95,8 +94,7 @@ def solve_path(
         failure = xp.where(end.rounds >= max_iter, int(Status.MAX_ITER), int(Status.STALLED))
         return end.point, Fit(end.point.coef, end.gap, end.rounds, judge(end.gap, tol, failure))
 
-    start = xp.where((variance > 0) & (quadratic.yy > 0) & keeps_digits(start), start, 0)
-    point = _at(quadratic, xp.clip(start, terms.lower, terms.upper))
+    point = _at(quadratic, quadratic.usable(xp.where(keeps_digits(start), start, 0), terms))
     if tracing():
         return lax.scan(at_alpha, point, alphas)[1]
     fits: list[Fit] = []
@@ -105,9 +103,7 @@ def solve_path(
             # Between its kinks, a path is about linear in alpha.
             ahead = (alphas[index - 1] - alpha) / (alphas[index - 2] - alphas[index - 1])
             guess = point.coef + min(ahead, 1) * (point.coef - fits[-2].coef)
-            point = _at(
-                quadratic, np.clip(guess * (guess * point.coef > 0), terms.lower, terms.upper)
-            )
+            point = _at(quadratic, terms.clip(guess * (guess * point.coef > 0)))
         point, fit = at_alpha(point, alpha)
         fits.append(fit)
     return Fit(*map(np.array, zip(*fits, strict=True)))
@@ -126,7 +122,6 @@ def _face(coef: Array, terms: Terms) -> Array:
 
 def _proximal_steps(quadratic: Quadratic, terms: Terms, start: _Point, step: Array) -> _Point:
     """FISTA, for about as long as one Newton step takes."""
-    xp = namespace()
     shrink, threshold = 1 / (1 + step * terms.l2), step * terms.l1
 
     def iterate(count: Array, state: tuple[_Point, Array]) -> tuple[_Point, Array]:
@@ -134,7 +129,7 @@ def _proximal_steps(quadratic: Quadratic, terms: Terms, start: _Point, step: Arr
         # A gradient step is linear, so the momentum can be added after it.
         moved = point.coef + step * point.residual.correlation
         ahead = moved + (count / (count + 3)).astype(moved.dtype) * (moved - before)
-        coef = xp.clip(shrink * soft_threshold(ahead, threshold), terms.lower, terms.upper)
+        coef = terms.clip(shrink * soft_threshold(ahead, threshold))
         return _at(quadratic, coef), moved
 
     return repeat(quadratic.hessian.steps_a_solve(), iterate, (start, start.coef))[0]

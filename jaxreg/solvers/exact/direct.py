@@ -146,7 +146,7 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
     start = np.concatenate([problem.intercept(coef.T)[None], coef])
     needed = factor.condition > HARMLESS_CONDITION or found.row_space is not None
     # Plain coefficients are differences of centred ones, and so need digits to spare.
-    needed |= data.expansion.degree > 1 and data.size <= CHEAP_FOR_POLYNOMIALS
+    needed |= data.expansion.origin is not None and data.size <= CHEAP_FOR_POLYNOMIALS
     if not needed and data.size <= CHEAP_TO_REFINE:
         spread = np.sqrt(moments.variance)
         error = factor.condition * np.sqrt(moments.yy)

@@ -9,23 +9,22 @@ import functools
 import numpy as np
 import scipy.linalg
 
-from jaxreg._arrays import Array, ratio
+from jaxreg._arrays import Array, epsilon, ratio
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.threads import single_threaded_blas
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.direct import compressed_rows
-from jaxreg.solvers.exact.factor import solve_upper
+from jaxreg.solvers.exact.factor import LAST_RESORT_WORK, solve_upper
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem
 from jaxreg.solvers.quadratic import Terms, doubt_of
 from jaxreg.solvers.solution import Status, judge
 
-MOST_WORK, MOST_NUMBERS = 1e12, 2**23
-"""Operations to compress the rows, and the size of what they come to."""
+MOST_NUMBERS = 2**23
+"""In the rows, once they are compressed."""
 MANY_ROUNDS = 500
 """Only rounding keeps a fit going for so long."""
 BEYOND_HELP = 1e-13
 """Exchanges would not get below this gap."""
-EPSILON = float(np.finfo(float).eps)
 DAMPING = 1e-14
 """A row this small for each standardised feature keeps dependent columns apart."""
 LEAST_COMPONENT = 0.003
@@ -37,15 +36,16 @@ CHEAP_TO_CHECK = 2**22
 
 def can_exchange(data: Dataset) -> bool:
     side = min(data.n_rows, data.n_features)
-    return data.size * side <= MOST_WORK and side * data.n_features <= MOST_NUMBERS
+    return data.product_work <= LAST_RESORT_WORK and side * data.n_features <= MOST_NUMBERS
 
 
 def finish_stalled(problem: Problem, alphas: np.ndarray, fit: Fit, tol: float) -> np.ndarray:
     """Redo in place the fits that rounding has held up. Returns their places."""
+    is_certain = tol <= DEFAULT_TOL and not np.count_nonzero(fit.status)
+    if is_certain or not can_exchange(problem.data):
+        return np.zeros(0, int)
     is_stuck = (fit.status == int(Status.STALLED)) | (fit.n_iter >= MANY_ROUNDS)
     is_stuck &= ~(fit.gap <= max(tol, BEYOND_HELP))
-    if not can_exchange(problem.data):
-        return np.zeros(0, int)
     if tol > DEFAULT_TOL and (problem.data.known or problem.data.size <= CHEAP_TO_CHECK):
         # Where coefficients cancel this much, a gap from the Gram matrix may be too small.
         moments = problem.marginals()
@@ -60,7 +60,7 @@ def finish_stalled(problem: Problem, alphas: np.ndarray, fit: Fit, tol: float) -
             terms = problem.terms().scaled(alphas[index])
             objective = functools.partial(_objective, rows, targets[:, 0], terms)
             # Rounding can leave a fit worse than none.
-            start = min(np.clip(0.0, terms.lower, terms.upper), fit.coef[index], key=objective)
+            start = min(terms.clip(0.0), fit.coef[index], key=objective)
             fit.coef[index], excess = _exchange(rows, targets[:, 0], terms, start, means)
             excess = min(objective(fit.coef[index]), excess)
             fit.gap[index] = ratio(2 * excess, problem.marginals().yy[0], np.inf)
@@ -74,16 +74,16 @@ def _objective(rows: Array, target: Array, terms: Terms, coef: Array) -> float:
 
 
 def _exchange(
-    rows: Array, target: Array, terms: Terms, start: Array, means: Array = 0.0
+    rows: Array, target: Array, terms: Terms, start: Array, means: Array
 ) -> tuple[Array, float]:
     """Minimise `_objective`. Also returns how far above its least rounding may have left it."""
-    face = _Face(rows, target, terms, start)
+    face, eps = _Face(rows, target, terms, start), epsilon(rows)
     for _ in range(EXCHANGES_A_ROW * len(rows)):
         if (residual := face.descend()) is None:
             continue
         pull = residual[: len(rows)] @ rows + face.further * residual[len(rows) :]
         unmet = abs(pull - terms.resistance(face.coef, pull))
-        rounding = EPSILON * (np.linalg.norm(residual) + EPSILON * np.linalg.norm(target))
+        rounding = eps * (np.linalg.norm(residual) + eps * np.linalg.norm(target))
         wants_in = unmet > 8 * rounding * face.spread
         wants_in[face.free] = False
         if not wants_in.any():
@@ -105,19 +105,20 @@ class _Face:
         self.further = np.sqrt(terms.l2) + DAMPING * self.spread
         """The L2 term, as one more row for each feature."""
         is_inside = (start != 0) & (terms.lower < start) & (start < terms.upper)
-        free = np.flatnonzero(is_inside & (self.spread > 0))
-        # A feature that repeats others is held, or the two would grow to fit their rounding.
-        (upper,) = scipy.linalg.qr(self._columns(free), mode="r")
-        self.free = free[abs(upper.diagonal()) > 100 * DAMPING]
+        self.free = np.flatnonzero(is_inside & (self.spread > 0))
         self.Q, self.R = scipy.linalg.qr(self._columns(self.free), mode="economic")
+        # A feature that repeats others is held, or the two would grow to fit their rounding.
+        if not (is_new := abs(self.R.diagonal()) > 100 * DAMPING).all():
+            self.free = self.free[is_new]
+            self.Q, self.R = scipy.linalg.qr(self._columns(self.free), mode="economic")
         self.wanted = self._left_by_held()
 
     def descend(self) -> np.ndarray | None:
         """Go to the face's optimum and return its residual, or hold what is met on the way."""
         coef, free, terms, Q = self.coef, self.free, self.terms, self.Q
         of_l1, spread = (terms.l1 * self.signs)[free], self.spread[free]
-        reachable, given_up = self.wanted @ Q, _solve(self.R, of_l1 / spread, transposed=True)
-        step = _solve(self.R, reachable - given_up) / spread - coef[free]
+        reachable, given_up = self.wanted @ Q, solve_upper(self.R, of_l1 / spread, transposed=True)
+        step = solve_upper(self.R, reachable - given_up) / spread - coef[free]
         obstacle = np.where(step > 0, terms.upper[free], terms.lower[free])
         obstacle[(step * of_l1 < 0) & (np.sign(obstacle) * of_l1 < 0)] = 0
         reach = ratio(abs(obstacle - coef[free]), abs(step), np.inf)
@@ -163,7 +164,7 @@ class _Face:
 
 def _left_by_rounded_features(face: _Face, residual: Array, pull: Array, means: Array) -> float:
     """An estimate of what exact features would gain. They were rounded before they were centred."""
-    blur = EPSILON * (means + face.spread) * np.linalg.norm(residual)
+    blur = epsilon(residual) * (means + face.spread) * np.linalg.norm(residual)
     shift = blur @ abs(face.coef)
     # To first order the objective shifts, but the optimum only moves along the weakest direction.
     along_weakest = ratio(shift, LEAST_COMPONENT * np.linalg.norm(face.target)) ** 2
@@ -172,8 +173,3 @@ def _left_by_rounded_features(face: _Face, residual: Array, pull: Array, means: 
     return (
         min(shift, along_weakest) + np.sum((blur[is_unknown] / face.further[is_unknown]) ** 2) / 2
     )
-
-
-def _solve(upper: np.ndarray, target: np.ndarray, *, transposed: bool = False) -> np.ndarray:
-    """LAPACK refuses a system with no unknowns."""
-    return solve_upper(upper, target, transposed=transposed) if len(target) else target

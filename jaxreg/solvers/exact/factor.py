@@ -10,6 +10,9 @@ from jaxreg._arrays import Array, epsilon, namespace, ratio
 from jaxreg.data.threads import NEVER_THREADED, blas_for
 from jaxreg.solvers.exact.qr import qr_with_pivots
 
+LAST_RESORT_WORK = 1e12
+"""The most operations that a dense factor may take, once the quicker ways have failed."""
+
 
 class Factor(NamedTuple):
     """R with RᵀR = H, once H's columns are put in `order` and divided by `scale`.
@@ -101,6 +104,8 @@ def least_norm(E: Array, target: Array, independent: Array) -> Array:
 
 def solve_upper(upper: Array, target: Array, *, transposed: bool = False) -> Array:
     if isinstance(upper, np.ndarray):
+        if len(upper) == 0:  # LAPACK refuses a system with no unknowns.
+            return target
         if target.size == len(upper):
             return lapack.dtrtrs(upper, target, trans=transposed)[0]
         # That would wake BLAS's threads for any two columns, and this does for 1,024 numbers.

@@ -15,6 +15,7 @@ from jaxreg._progress import progress
 from jaxreg.data.columns import Columns
 from jaxreg.data.threads import single_threaded_blas
 from jaxreg.model import Params
+from jaxreg.solvers.exact.factor import LAST_RESORT_WORK
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem
 from jaxreg.solvers.solution import Solution, Status, judge
 
@@ -25,8 +26,8 @@ BUDGETS = (1000, 4000, 20_000)
 PRECISION = 1e-13
 ALIKE = 4
 """Standardising does little for columns whose spreads are within this factor."""
-LAST_RESORT_WORK, LAST_RESORT_COPY = 1e12, 2**26
-"""The most operations, and numbers of a wide X, that a dense factor may take if LSQR fails."""
+LAST_RESORT_COPY = 2**26
+"""The most numbers of a wide X that are made dense if LSQR fails."""
 FEWEST_STEPS = 35
 """LSQR hardly ever settles sooner."""
 
@@ -47,7 +48,7 @@ def in_few_steps(problem: Problem, tol: float) -> Solution | None:
 def by_lsqr(problem: Problem, tol: float) -> Solution | None:
     """`None` if LSQR fails and a dense factor is within reach."""
     solution, data = _solve(problem, tol, BUDGETS), problem.data
-    can_factorise = data.size * min(data.n_rows, data.n_features) <= LAST_RESORT_WORK
+    can_factorise = data.product_work <= LAST_RESORT_WORK
     can_factorise &= data.is_tall or data.size <= LAST_RESORT_COPY
     return None if can_factorise and not solution.converged.all() else solution
 

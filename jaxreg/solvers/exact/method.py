@@ -108,7 +108,7 @@ def _solve_tall_sparse(problem: Problem, tol: float) -> Solution:
     data = problem.data
     if data.suits_moments and not data.has_moments and (solution := in_few_steps(problem, tol)):
         return solution
-    if data.size * data.n_features > DENSE_WORK:
+    if data.product_work > DENSE_WORK:
         if data.suits_moments and (found := direct.by_cholesky(problem, direct.HARMLESS_CONDITION)):
             return direct.solve_factorised(problem, found, tol)
         if solution := by_lsqr(problem, tol):

@@ -81,7 +81,7 @@ class _Guess:
         self.variance = self.hessian.diagonal()
         self.varies, self.n_rows = self.variance > 0.0, n_rows
         self.damping, self.has_l2 = rounding_of(self.variance, 1), np.count_nonzero(terms.l2) > 0
-        self.is_bounded = np.count_nonzero(np.isfinite([terms.lower, terms.upper])) > 0
+        self.is_bounded = terms.is_bounded
 
     def takes_factors_over(self, size: int) -> bool:
         """Whether each alpha would take a factor of its own, of more than this size."""
@@ -91,7 +91,7 @@ class _Guess:
         coef = coef * self.varies
         self.free = coef != 0
         if self.is_bounded:
-            coef = coef.clip(self.terms.lower, self.terms.upper)
+            coef = self.terms.clip(coef)
             self.free &= (self.terms.lower < coef) & (coef < self.terms.upper)
         self.best = self.held = coef
         """The last optimum, or a later guess with a lower objective. The kernel starts there."""
@@ -179,7 +179,7 @@ class _Guess:
         self.free = self.free ^ blocked
         if self.is_bounded:
             stops = np.where(coef * self.signs < 0, 0, coef)
-            self.held = np.where(blocked, stops.clip(self.terms.lower, self.terms.upper), self.held)
+            self.held = np.where(blocked, self.terms.clip(stops), self.held)
 
     def _excess(self, coefs: Array, pulls: Array, l1: Array, l2: Array | None) -> Array:
         """Positive for a held coefficient that wants to move."""

@@ -10,7 +10,7 @@ from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.exchange import finish_stalled
 from jaxreg.solvers.exact.screening import CHEAP_MOMENTS, by_screening
 from jaxreg.solvers.exact.unscreened import by_homotopy, by_moments
-from jaxreg.solvers.problem import DEFAULT_TOL, Problem
+from jaxreg.solvers.problem import Problem
 
 SMALL_GRAM = 1500
 """Up to this many features, a single fit on known moments is quicker with no working set."""
@@ -26,8 +26,7 @@ def solve_on_host(
 ) -> tuple[Fit, Array]:
     """The fit at each of the falling alphas, and its intercept."""
     fit, intercepts = _follow_or_solve(problem, alphas, start, tol, max_iter)
-    is_in_doubt = tol > DEFAULT_TOL or np.count_nonzero(fit.status)
-    if is_in_doubt and len(redone := finish_stalled(problem, alphas, fit, tol)):
+    if len(redone := finish_stalled(problem, alphas, fit, tol)):
         intercepts[redone] = problem.intercept(fit.coef[redone, None])[:, 0]
     return fit, intercepts
 
@@ -58,7 +57,7 @@ def _solve_from(
 
 def _has_dear_moments(data: Dataset) -> bool:
     """Whether they take so many reads' time that one read to look first is a small loss."""
-    is_dear = data.n_features > DEAR_FEATURES and data.size * data.n_features > CHEAP_MOMENTS
+    is_dear = data.n_features > DEAR_FEATURES and data.product_work > CHEAP_MOMENTS
     return is_dear and data.is_flat and not data.has_moments
 
 

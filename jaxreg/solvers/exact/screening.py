@@ -10,7 +10,7 @@ from jaxreg._progress import progress
 from jaxreg.data.threads import blas_for
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.exchange import can_exchange
-from jaxreg.solvers.exact.hessians import Factored
+from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
 from jaxreg.solvers.exact.pivoting import LIGHT
 from jaxreg.solvers.exact.unscreened import by_moments, by_steps, solve_quadratic
@@ -34,6 +34,8 @@ FIRST_STRIDE, STRIDE, LAST_STAGE = 0.03, 0.6, 1e-7
 """Of a lead-in, as shares of the alpha that it starts from."""
 KERNEL_ROUNDS, BEFORE_EXCHANGES = 1000, 30
 """A fit that needs more than the second is lost in its Gram matrix's rounding."""
+ROUGH_GAP = 1e-3
+"""About what one round of the kernel reaches."""
 WORTH_A_PASS = 0.4
 """Past this share of the features, one pass for all their moments is the cheaper way."""
 CHEAP_MOMENTS = 2**28
@@ -82,7 +84,7 @@ class _Search:
         self, problem: Problem, alphas: np.ndarray, start: Array | None, tol: float
     ) -> None:
         self.problem, self.terms, self.tol = problem, problem.terms(), tol
-        self.coef = np.clip(0.0 if start is None else start, self.terms.lower, self.terms.upper)
+        self.coef = self.terms.clip(0.0 if start is None else start)
         self.set = working_set(problem)
         self.set.add(np.flatnonzero(self.coef))
         self.seen: list[tuple[float, Array]] = []
@@ -121,7 +123,7 @@ class _Search:
         if data.has_moments or not data.suits_moments or not self.seen:
             return False
         eagerness = self._eagerness(alpha, self.seen[-1][1])
-        if LIGHT * eagerness.max() > 1 and data.size * data.n_features <= CHEAP_MOMENTS:
+        if LIGHT * eagerness.max() > 1 and data.product_work <= CHEAP_MOMENTS:
             return True
         n_likely = np.count_nonzero(eagerness > LIKELY)
         size = min(n_likely, np.count_nonzero(self.coef) + _most_growth(self.coef))
@@ -132,8 +134,7 @@ class _Search:
         # While features are still queueing, a rough fit shows well enough which are next.
         is_rough = bool(self.seen) and self._choose_features(alphas) and not is_last_round
         alphas = alphas[:1] if is_rough else alphas
-        most_rounds = BEFORE_EXCHANGES if self.can_exchange else KERNEL_ROUNDS
-        features, fits = self.set.features, self._solve(alphas, 1 if is_rough else most_rounds)
+        features, fits = self.set.features, self._solve(alphas, is_rough)
         done: list[tuple[Array, ...]] = []
         lost_gap = max(self.tol, DEFAULT_TOL)
         for index, correlation in enumerate(self.look(alphas, fits.coef)):
@@ -159,13 +160,16 @@ class _Search:
             self.finished = self.coef
         return done
 
-    def _solve(self, alphas: np.ndarray, most_rounds: int) -> Fit:
+    def _solve(self, alphas: np.ndarray, is_rough: bool) -> Fit:
         features = self.set.features
         if len(features) == 0:
             return Fit(np.zeros((len(alphas), 0)), *np.zeros((3, len(alphas)), int))
         terms = Terms(*(values[features] for values in self.terms))
         quadratic = self.set.quadratic()
         start, n_rows, tol = self.coef[features], self.problem.data.n_rows, self.tol / 4
+        most_rounds = 1 if is_rough else BEFORE_EXCHANGES if self.can_exchange else KERNEL_ROUNDS
+        if is_rough and isinstance(quadratic.hessian, Implicit):  # Its steps count as one round.
+            tol = max(tol, ROUGH_GAP)
         with blas_for(len(features) ** 2 // 4):
             if (origin := self._origin()) is not None and isinstance(quadratic.hessian, Factored):
                 fit = follow(quadratic, terms, alphas, origin[features], n_rows)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from jaxreg._arrays import Array, is_all, ratio
+from jaxreg.penalties import soft_threshold
 from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap
@@ -57,22 +58,21 @@ def take_steps(
     if not (0 < tol < 1 and quadratic.yy > 0 and is_all(terms.l1 > 0)):
         return None
     shortest = STEPS_A_DIGIT * -math.log10(tol) / allowed
-    is_bounded, has_l2 = np.isfinite([terms.lower, terms.upper]).any(), terms.l2.any()
+    is_bounded, has_l2 = terms.is_bounded, terms.l2.any()
     curvature = variance + terms.l2
-    unit, below = ratio(variance > 0, curvature), -terms.l1
+    unit = ratio(variance > 0, curvature)
 
     def times(coef: Array) -> Array:
         return hessian.times(coef) + terms.l2 * coef if has_l2 else hessian.times(coef)
 
-    coef = np.clip(start * (variance > 0), terms.lower, terms.upper)[None]
+    coef = quadratic.usable(start, terms)[None]
     pull = quadratic.xy - (times(coef) if coef.any() else 0)
     length, small_enough = np.ones((len(alphas), 1)), (tol / 4) ** 2 * quadratic.yy
     for _ in range(min(int(PATIENCE * allowed), MOST_STEPS)):
-        ahead = coef * curvature / length + pull
-        ahead -= np.minimum(np.maximum(ahead, below), terms.l1)
+        ahead = soft_threshold(coef * curvature / length + pull, terms.l1)
         ahead *= length * unit
         if is_bounded:
-            ahead = ahead.clip(terms.lower, terms.upper)
+            ahead = terms.clip(ahead)
         move, coef = ahead - coef, ahead
         pull = pull - (change := times(move))
         size = np.vecdot(move * curvature, move)

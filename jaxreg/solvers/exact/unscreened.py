@@ -12,7 +12,6 @@ from jaxreg.solvers.exact.rounding import reconsidered
 from jaxreg.solvers.exact.secant import allowance, take_steps
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.quadratic import Quadratic, Terms, duality_gap
-from jaxreg.solvers.solution import Status, judge
 
 CHEAP_TO_READ = 2**17
 """In numbers. Reading so small an X at every kink costs less than choosing features."""
@@ -20,8 +19,6 @@ WORTH_STEPS = 200
 """In coefficients, over all alphas. Pivots find fewer in the time of a dozen steps."""
 STEPS_OF_THE_KERNEL = 200
 """About how many products it takes on sparse columns, where it has no factor."""
-ROUGH_GAP = 1e-3
-"""About what one of its rounds reaches."""
 
 
 def by_homotopy(problem: Problem, alphas: np.ndarray) -> tuple[Fit, Array] | None:
@@ -78,11 +75,10 @@ def solve_quadratic(
     n_rows: int,
 ) -> Fit:
     start = np.zeros(len(terms.l1)) if start is None else start
-    if isinstance(quadratic.hessian, Implicit):
-        # A single round is the screening's way to ask for a rough fit.
-        wanted = max(tol, ROUGH_GAP) if max_iter == 1 else tol
-        if fit := take_steps(quadratic, terms, alphas, start, wanted, STEPS_OF_THE_KERNEL):
-            return fit._replace(status=judge(fit.gap, tol, int(Status.MAX_ITER)))
+    if isinstance(quadratic.hessian, Implicit) and (
+        fit := take_steps(quadratic, terms, alphas, start, tol, STEPS_OF_THE_KERNEL)
+    ):
+        return fit
     if isinstance(quadratic.hessian, Factored) and quadratic.yy > 0:
         fit = solve_by_pivots(quadratic, terms, alphas, start, tol, max_iter, n_rows)
     else:
@@ -97,7 +93,7 @@ def _if_optimal(
     if start is None or len(alphas) > 1:
         return None
     spread = np.sqrt(quadratic.hessian.diagonal())
-    coef = np.clip(start * (spread * quadratic.yy > 0), terms.lower, terms.upper)[None]
+    coef = quadratic.usable(start, terms)[None]
     gap = duality_gap(coef, quadratic.residual(coef), terms.scaled(alphas), spread, quadratic.yy)
     return Fit.presumed(coef, gap)._replace(n_iter=np.zeros(1, int)) if gap[0] <= tol else None
 

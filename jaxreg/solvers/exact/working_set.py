@@ -81,14 +81,14 @@ class FromPasses(WorkingSet):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         (self.y_mean,), (self.yy,) = problem.target_moments()
+        if not np.isfinite(self.yy):
+            problem.data.refuse_values()
         self.means = problem.fit_intercept * rough_means(problem.data)
 
     def correlations(self, coefs: Array) -> Array:
         data = self.problem.data
         full = np.zeros((len(coefs), data.n_features))
         full[:, self.features] = coefs
-        if not np.isfinite(self.yy):
-            data.refuse_values()
         return residual_products(data, full, self.y_mean - coefs @ self.x_mean, self.means)
 
     def _learn(self, slots: np.ndarray) -> tuple[Array, Array]:

@@ -95,7 +95,8 @@ def test_exchanges_alone_agree_with_the_pivots(shape, l1_ratio, bounds):
     model = jaxreg.ElasticNet(0.05, l1_ratio=l1_ratio, penalty_factor=factor, bounds=bounds)
     weights = 0.05 * len(y) * factor
     terms = Terms(l1_ratio * weights, (1 - l1_ratio) * weights, *np.outer(bounds, ones))
-    coef, excess = _exchange(X - X.mean(axis=0), y - y.mean(), terms, np.clip(0 * ones, *bounds))
+    means = X.mean(axis=0)
+    coef, excess = _exchange(X - means, y - y.mean(), terms, terms.clip(0.0), abs(means))
     assert_allclose(coef, model.fit(X, y).coef_, atol=1e-7)
     assert excess < 1e-10
 
@@ -123,6 +124,6 @@ def test_unpenalised_twins_do_not_grow_to_fit_their_rounding():
     X, y = synthetic(40, 3)
     X = np.c_[X, X[:, 0] * 3] - np.c_[X, X[:, 0] * 3].mean(axis=0)
     terms = Terms(*np.outer([0, 0, -np.inf, np.inf], np.ones(4)))
-    coef, _ = _exchange(X, y - y.mean(), terms, np.ones(4))
+    coef, _ = _exchange(X, y - y.mean(), terms, np.ones(4), np.zeros(4))
     assert_allclose(X @ coef, X @ np.linalg.lstsq(X, y - y.mean())[0], atol=1e-12)
     assert abs(coef).max() < 10
