@@ -12,7 +12,7 @@ import scipy.sparse
 from scipy.linalg.blas import dger
 
 from jaxreg._arrays import Array, is_all
-from jaxreg.data.sparse_gram import gram_of
+from jaxreg.data.sparse_gram import cross_of, gram_of
 from jaxreg.data.threads import blas_for, map_reduce
 
 SAMPLED_ROWS = 32
@@ -101,7 +101,12 @@ class Columns:
 
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
-        products = _gram(self.matrix) if other is self else _dense(self.transposed @ other.matrix)
+        if other is self:
+            products = _gram(self.matrix)
+        elif self.is_sparse and other.is_sparse:
+            products = cross_of(self.matrix, other.matrix)
+        else:
+            products = self.transposed @ other.matrix
         if (unit := self.unit * other.unit) != 1:
             products *= unit
         return less_outer(products, self.offset, other.offset)

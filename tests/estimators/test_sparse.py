@@ -11,7 +11,7 @@ from sklearn.base import clone
 import jaxreg
 from benchmarks.harness import alpha_max, lasso_gap
 from jaxreg import ElasticNet, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
-from jaxreg.data.sparse_gram import gram_of
+from jaxreg.data.sparse_gram import cross_of, gram_of
 from tests.data_sets import H, h, weights_for
 from tests.estimators.test_conventions import each_estimator
 
@@ -204,3 +204,14 @@ def test_predict_takes_entries_of_any_type_and_checks_the_width(kind, dtype):
     assert_allclose(model.predict(kind(ones.astype(dtype))), expected, rtol=1e-6)
     with pytest.raises(ValueError, match="7 features"):
         model.predict(kind(ones[:, 1:].astype(dtype)))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("fullest", [0.05, 1])
+def test_products_hold_for_rows_from_empty_to_full(form, fullest):
+    rng = np.random.default_rng(0)
+    filled = fullest * rng.random((3000, 1)) ** 2
+    X = rng.normal(size=(3000, 300)) * (rng.random((3000, 300)) < filled)
+    sparse = scipy.sparse.csr_array(X).asformat(form)
+    assert_allclose(gram_of(sparse), X.T @ X, atol=1e-10)
+    assert_allclose(cross_of(sparse[:, :70], sparse), X[:, :70].T @ X, atol=1e-10)

@@ -84,7 +84,7 @@ def _exchange(
         pull = residual[: len(rows)] @ rows + face.further * residual[len(rows) :]
         unmet = abs(pull - terms.resistance(face.coef, pull))
         rounding = eps * (np.linalg.norm(residual) + eps * np.linalg.norm(target))
-        wants_in = unmet > 8 * rounding * face.spread
+        wants_in = (unmet > 8 * rounding * face.spread) & (face.spread > 0)
         wants_in[face.free] = False
         if not wants_in.any():
             of_features = _left_by_rounded_features(face, residual, pull, means)

@@ -68,10 +68,10 @@ class Factored:
         if not free.any():
             return np.zeros_like(target)
         with blas_for(len(free) ** 2 // 4):
-            if self.factor is None or not self.factor.suits(free, ridge, drift):
-                self.factor = UpdatedFactor()
-            factor = self.factor
-            factor.adapt(self.matrix, free, ridge)
+            factor = self.factor if self.factor and self.factor.suits(free, ridge, drift) else None
+            if factor is None or not factor.adapt(self.matrix, free, ridge):
+                self.factor = factor = UpdatedFactor()
+                factor.adapt(self.matrix, free, ridge)
             is_free = free[factor.base]
             rotated = factor.rotate(is_free * target.take(factor.base, -1))
             if (change := is_free * (ridge[factor.base] - factor.ridge)).any():

@@ -25,6 +25,8 @@ FIRST_RELEASE = 128
 """Correlated features are all eager at first, and most would only be dropped again."""
 LIGHT = 0.01
 """As a share of the least L1 weight that zeroes every coefficient."""
+EXACT = 1e-12
+"""A gap this small is only rounding."""
 ENTRY = 1 + 1e-12
 """At exactly the alpha where a feature would enter, rounding must not let it."""
 
@@ -78,7 +80,7 @@ class _Guess:
     def __init__(self, quadratic: Quadratic, terms: Terms, n_rows: int) -> None:
         assert isinstance(quadratic.hessian, Factored)
         self.hessian, self.xy, self.terms = quadratic.hessian, quadratic.xy, terms
-        self.variance = self.hessian.diagonal()
+        self.variance, self.yy = self.hessian.diagonal(), quadratic.yy
         self.varies, self.n_rows = self.variance > 0.0, n_rows
         self.damping, self.has_l2 = rounding_of(self.variance, 1), np.count_nonzero(terms.l2) > 0
         self.is_bounded = terms.is_bounded
@@ -133,6 +135,9 @@ class _Guess:
             if count > 2:
                 gain = coef.dot(self.xy + pull - 2 * _first(l1) * np.sign(coef))
                 gain -= 0 if l2 is None else _first(l2).dot(coef**2)
+                if self.yy - gain <= doubt_of(coef, self.variance) <= 100 * EXACT * self.yy:
+                    self.best = coef
+                    return coef[None]  # No objective is below zero.
                 if gain > record:
                     caution, record, self.best = 1, gain, coef
                 elif (caution := 4 * caution) > 4**4:

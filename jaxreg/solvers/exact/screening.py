@@ -12,7 +12,7 @@ from jaxreg.solvers.exact.active_set import Fit
 from jaxreg.solvers.exact.exchange import can_exchange
 from jaxreg.solvers.exact.hessians import Factored, Implicit
 from jaxreg.solvers.exact.homotopy import follow, has_straight_path
-from jaxreg.solvers.exact.pivoting import LIGHT
+from jaxreg.solvers.exact.pivoting import EXACT, LIGHT
 from jaxreg.solvers.exact.unscreened import by_moments, by_steps, solve_quadratic
 from jaxreg.solvers.exact.working_set import FromPasses, working_set
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem
@@ -146,8 +146,9 @@ class _Search:
             # Further rounds would only chase rounding.
             is_lost = self.can_exchange and not (is_rough or is_last_round) and gap > lost_gap
             if len(missed := np.flatnonzero(eagerness > 1)):
+                may_be_done = self._may_be_done(missed, eagerness, gap)
                 gap, status = np.inf, Status.STALLED if is_lost else Status.MAX_ITER
-                if is_last_round or is_lost or eagerness.max() < NEARLY_CONTENT:
+                if is_last_round or is_lost or may_be_done:
                     gap = self._gap_with(missed, alphas[index], correlation)
             elif status == Status.MAX_ITER and not is_rough:
                 status = Status.STALLED  # The kernel's rounds are not those that max_iter counts.
@@ -209,6 +210,9 @@ class _Search:
             is_needed |= origin[features] != 0
         eagerness[features] = 0
         likely, n_sure = np.flatnonzero(eagerness > LIKELY), np.count_nonzero(eagerness > 1)
+        if self._wants_all(int(n_sure)):
+            self.set.add(np.setdiff1d(np.arange(len(eagerness)), features))
+            return False
         growth = min(len(likely), _most_growth(is_needed))
         is_spare = ~is_needed & (of_members < LIKELY)
         if not isinstance(self.set, FromPasses):
@@ -217,6 +221,18 @@ class _Search:
             likely = np.sort(likely[np.argpartition(-eagerness[likely], growth)[:growth]])
         self.set.add(likely, np.flatnonzero(is_spare))
         return bool(n_sure > growth and self.seen[-1][0] <= alphas[0])
+
+    def _wants_all(self, n_eager: int) -> bool:
+        """A bounded ridge keeps most that want in, and sparse products beat their Gram matrix."""
+        data, is_ridge = self.problem.data, self.terms.l2.any() and not self.terms.l1.any()
+        return bool(is_ridge and data.is_sparse and n_eager > 2 * data.n_rows)
+
+    def _may_be_done(self, missed: np.ndarray, eagerness: Array, own_gap: float) -> bool:
+        """With no L1 weight, the least error in a near-perfect fit makes a feature eager."""
+        if eagerness.max() < NEARLY_CONTENT:
+            return True
+        is_inexact, unweighted = EXACT < own_gap <= self.tol, missed[self.terms.l1[missed] == 0]
+        return len(unweighted) > 0 and (is_inexact or not self.terms.l2[unweighted].all())
 
     def _gap_with(self, missed: np.ndarray, alpha: float, correlation: Array) -> float:
         """The whole problem's gap, which no feature affects that is content at zero."""

@@ -31,11 +31,10 @@ class UpdatedFactor:
         n_held, wanted = np.count_nonzero(~free[self.base]), ridge[self.base]
         if np.any((wanted > drift * self.ridge) | (self.ridge > drift * wanted)):
             return False
-        # A singular factor still shows a direction that costs nothing, for as long as there is one.
-        return bool(n_held <= MOST_HELD * len(self.base) and not n_held >= self.n_dependent > 0)
+        return bool(n_held <= MOST_HELD * len(self.base))
 
-    def adapt(self, gram: np.ndarray, free: np.ndarray, ridge: np.ndarray) -> None:
-        """From now on, solve for the `free` features."""
+    def adapt(self, gram: np.ndarray, free: np.ndarray, ridge: np.ndarray) -> bool:
+        """From now on, solve for the `free` features. `False` if that takes a new factor."""
         is_new = free.copy()
         is_new[self.base] = False
         if len(new := is_new.nonzero()[0]):
@@ -48,9 +47,16 @@ class UpdatedFactor:
             self.axes = np.concatenate([self.axes, self._divide(units)])
             self.left = np.append(self.left, leaving)
         self.held = self.axes[is_held[self.left]]
-        if len(self.held):
-            products = self.held @ self.held.T
-            self.held_factor = _cholesky(products, rounding_of(products.diagonal(), 1))
+        if len(self.held) == 0:
+            return True
+        products = self.held @ self.held.T
+        self.held_factor = _cholesky(products, rounding_of(products.diagonal(), 1))
+        if not len(self.held) >= self.n_dependent > 0:
+            return True
+        # A singular factor serves for as long as there is a direction that costs nothing. Only
+        # holding a feature that depends on others can take one away.
+        variance = gram.diagonal()[self.base[self.left[is_held[self.left]]]]
+        return bool((products.diagonal() * variance).max() * NEARLY_DEPENDENT < 1)
 
     def rotate(self, vectors: Array) -> Array:
         """v·U⁻¹, less the part that would move a held feature."""

@@ -127,3 +127,14 @@ def test_unpenalised_twins_do_not_grow_to_fit_their_rounding():
     coef, _ = _exchange(X, y - y.mean(), terms, np.ones(4), np.zeros(4))
     assert_allclose(X @ coef, X @ np.linalg.lstsq(X, y - y.mean())[0], atol=1e-12)
     assert abs(coef).max() < 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_constant_features_take_no_part_in_exchanges(seed):
+    rng = np.random.default_rng(seed)
+    X, y, ridge = rng.normal(size=(8, 40)), rng.normal(size=8), np.full(40, 1e-3)
+    X[:, 1::3] = 0
+    terms = Terms(0 * ridge, ridge, ridge - np.inf, ridge + np.inf)
+    coef, excess = _exchange(X, y, terms, np.zeros(40), np.zeros(40))
+    assert_allclose(coef, X.T @ np.linalg.solve(X @ X.T + 1e-3 * np.eye(8), y), atol=1e-10)
+    assert excess < 1e-16

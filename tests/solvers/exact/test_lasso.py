@@ -5,12 +5,13 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
 from sklearn import linear_model
 
 from benchmarks.harness import alpha_max, lasso_gap, make_data
-from jaxreg import ConvergenceWarning, ElasticNet, Lasso, LinearRegression
+from jaxreg import ConvergenceWarning, ElasticNet, Lasso, LinearRegression, Ridge
 from jaxreg.solvers.exact.updated_factor import UpdatedFactor
 from tests.data_sets import load, synthetic, weights_for
 
@@ -174,3 +175,44 @@ def test_warm_starts_of_one_round_each_reach_the_answer_on_very_tall_data():
     for _ in range(4):
         model.fit(X, y)
     assert lasso_gap(X, y, model.coef_, 1e-2) <= 1e-8
+
+
+@pytest.mark.parametrize("shape", [(30, 120), (100, 300), (200, 600)])
+@pytest.mark.parametrize("has_zero_weights", [False, True])
+def test_positive_coefficients_that_fit_perfectly_end_the_search(shape, has_zero_weights):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(shape[0], 3)) @ rng.normal(size=(3, shape[1]))
+    X += 0.3 * rng.normal(size=shape)
+    y = X[:, :10] @ rng.normal(size=10) + rng.normal(size=len(X))
+    weights = rng.integers(1 - has_zero_weights, 3, len(X))
+    model = LinearRegression(positive=True).fit(X, y, weights)
+    assert model.n_iter_ <= 12
+    assert model.coef_.min() >= 0
+    assert model.score(X, y, weights) >= 1 - 1e-8
+
+
+def positive_ridge(X, y, alpha):
+    rows = np.vstack([X - X.mean(axis=0), alpha**0.5 * np.eye(X.shape[1])])
+    target = np.r_[y - y.mean(), np.zeros(X.shape[1])]
+    return lsq_linear(rows, target, (0, np.inf), method="bvls", tol=1e-15).x
+
+
+def test_a_vanishing_ridge_still_picks_the_shortest_positive_fit():
+    X, y = make_data(60, 300, correlation=0)
+    coef = Ridge(1e-6, positive=True).fit(X, y).coef_
+    assert_allclose(coef, positive_ridge(X, y, 1e-6), atol=1e-5)
+
+
+def test_a_positive_ridge_that_is_lost_in_rounding_ends_the_search():
+    X, y = make_data(50, 300, correlation=0)
+    X *= 10 ** np.random.default_rng(0).uniform(0, 4.5, 300)
+    model = Ridge(1e-3, positive=True).fit(X, y)
+    assert model.n_iter_ <= 12
+    assert model.score(X, y) >= 1 - 1e-8
+
+
+def test_a_positive_ridge_on_wide_sparse_data_equals_scipys():
+    X = scipy.sparse.random_array((40, 300), density=0.06, format="csr", rng=0)
+    y = np.random.default_rng(0).normal(size=40)
+    coef = Ridge(positive=True).fit(X, y).coef_
+    assert_allclose(coef, positive_ridge(X.toarray(), y, 1), atol=1e-8)

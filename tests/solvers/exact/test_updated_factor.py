@@ -32,3 +32,15 @@ def test_several_targets_are_solved_at_once():
     hessian.solve(np.ones(40, bool), np.zeros(40), targets)
     expected = np.linalg.solve(hessian.matrix[3:, 3:], targets[:, 3:].T).T
     assert_allclose(hessian.solve(free, np.zeros(40), targets), np.pad(expected, ((0, 0), (3, 0))))
+
+
+@pytest.mark.parametrize(("leaving", "is_kept"), [(20, True), (1, False)])
+def test_twin_features_cost_a_new_factor_only_when_one_of_them_leaves(leaving, is_kept):
+    rng = np.random.default_rng(0)
+    rows, y = rng.normal(size=(90, 40)), rng.normal(size=90)
+    rows[:, 1] = rows[:, 0]
+    hessian, free = Factored(rows.T @ rows), np.arange(40) != leaving
+    hessian.solve(np.ones(40, bool), np.zeros(40), y @ rows)
+    before, coef = hessian.factor, hessian.solve(free, np.zeros(40), y @ rows)
+    assert (hessian.factor is before) == is_kept
+    assert_allclose(rows @ coef, rows[:, free] @ np.linalg.lstsq(rows[:, free], y)[0], atol=1e-10)
