@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 H = np.array([[a, b, c] for a in (1, -1) for b in (1, -1) for c in (1, -1)], float)
 h = 10 + H @ [3, -2, 0.5]
@@ -60,3 +61,14 @@ def load_nist(reference, name):
 def correct_digits(values, certified):
     """Of the worst value, up to the 15 that NIST certifies."""
     return -np.log10(max(np.abs(values / certified - 1).max(), 1e-15))
+
+
+def categories(n_rows, levels, seed=0):
+    """Sparse indicators for every level, of which the last are rare, and a target."""
+    rng, parts = np.random.default_rng(seed), []
+    for count in levels:
+        shares = 1 / np.arange(1, count + 1)
+        codes = rng.choice(count, n_rows, p=shares / shares.sum())
+        parts.append(scipy.sparse.csr_array((np.ones(n_rows), (np.arange(n_rows), codes))))
+    X = scipy.sparse.hstack(parts, format="csr")
+    return X, X @ rng.normal(size=X.shape[1]) + rng.normal(size=n_rows)

@@ -33,7 +33,7 @@ class Columns:
     mean: np.ndarray
     """Of the features themselves, or zero if they are not to be centred."""
     unit: float = 1.0
-    """The `root` of every row, if `matrix` is the caller's own X and so lacks it."""
+    """The `root` of every row, if they are equal and `matrix` has been left without it."""
 
     @classmethod
     def of_shifted(cls, matrix: Any, root: np.ndarray, shift: np.ndarray | None) -> "Columns":
@@ -54,12 +54,24 @@ class Columns:
         if not X.has_canonical_format:
             (X := X.copy()).sum_duplicates()
         shift = np.zeros(X.shape[1]) if centre else None
-        columns = cls.of_shifted(_weighted(X, root), root, shift)
+        columns = cls._of_shifted_sparse(X, root, shift)
         if shift is None or not np.count_nonzero(filled := columns.offset**2 > columns.variance):
             return columns
         shift[filled] = shift_of(X[spaced_by_weight(root**2)][:, filled].toarray().astype(float))
         X = X - X.__class__(np.ones((len(root), 1))) @ X.__class__(shift[None])
-        return cls.of_shifted(_weighted(X, root), root, shift)
+        return cls._of_shifted_sparse(X, root, shift)
+
+    @classmethod
+    def _of_shifted_sparse(cls, X: Any, root: np.ndarray, shift: np.ndarray | None) -> "Columns":
+        if not is_all(root == root[0]):
+            scale = root[X.indices] if X.format == "csc" else root.repeat(np.diff(X.indptr))
+            return cls.of_shifted(_refilled(X, X.data * scale), root, shift)
+        # Unscaled, counts and indicators add up with no rounding.
+        matrix = X if X.dtype == np.float64 else _refilled(X, X.data.astype(float))
+        if shift is None:
+            return replace(cls.of_shifted(matrix, root, None), unit=root[0])
+        offset = np.ones(len(root)) @ matrix * root[0] ** 2
+        return cls(matrix, root, offset, shift + offset, root[0])
 
     @property
     def is_sparse(self) -> bool:
@@ -86,7 +98,8 @@ class Columns:
         if not self.is_sparse:
             fitted = coefs @ self.transposed * self.unit
         else:
-            parts = self._over_bands(lambda _, band, __: [band @ coefs.T], list.__add__)
+            scaled = self.unit * coefs.T
+            parts = self._over_bands(lambda _, band, __: [band @ scaled], list.__add__)
             fitted = (np.concatenate(parts) if len(parts) > 1 else parts[0]).T
         fitted -= (coefs @ self.offset)[..., None] * self.root
         return fitted
@@ -96,8 +109,8 @@ class Columns:
         if self.is_sparse:
             products = self._over_bands(lambda run, _, band: band @ rows.T[run], np.add).T
         else:
-            products = self.unit * rows @ self.matrix
-        return products - (rows @ self.root)[..., None] * self.offset
+            products = rows @ self.matrix
+        return self.unit * products - (rows @ self.root)[..., None] * self.offset
 
     def cross(self, other: "Columns") -> np.ndarray:
         """The covariances of these features with the other's."""
@@ -149,7 +162,7 @@ class Columns:
         return map_reduce(lambda band: work(*band), combine, self._bands, "multiplying", MOST_BANDS)
 
     def dense(self) -> np.ndarray:
-        scaled = _dense(self.matrix) if self.unit == 1 else self.unit * self.matrix
+        scaled = _dense(self.matrix if self.unit == 1 else self.unit * self.matrix)
         return scaled - np.outer(self.root, self.offset)
 
 
@@ -176,16 +189,6 @@ def is_near_zero(sample: np.ndarray) -> bool:
     """Whether every mean is within three deviations of zero. Centring would save under a digit."""
     room = 9 * len(sample) * (sample * sample).sum(axis=0) - 10 * sample.sum(axis=0) ** 2
     return is_all(room >= 0)
-
-
-def _weighted(matrix: Any, root: np.ndarray) -> Any:
-    """Each row of a sparse matrix times its `root`."""
-    if is_all(root == root[0]):
-        scale = root[:1]
-    else:
-        is_by_columns = matrix.format == "csc"
-        scale = root[matrix.indices] if is_by_columns else root.repeat(np.diff(matrix.indptr))
-    return _refilled(matrix, matrix.data * scale)
 
 
 def _refilled(matrix: Any, entries: np.ndarray) -> Any:

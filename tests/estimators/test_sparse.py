@@ -147,6 +147,8 @@ def test_nearly_square_data_on_unlike_scales_equals_its_dense_fit(model, shape):
 def test_lsqr_that_cannot_shorten_its_answer_keeps_the_fit_and_warns(monkeypatch):
     monkeypatch.setattr("jaxreg.solvers.exact.iterative.LAST_RESORT_WORK", 0)
     X, y = on_unlike_scales(400, 300)
+    # Too many ties to find singly, and one that takes in every column.
+    X = scipy.sparse.hstack([X, X[:, :20], X @ scipy.sparse.csr_array(np.ones((301, 1)))]).tocsr()
     with pytest.warns(jaxreg.ConvergenceWarning, match="before it settled"):
         fitted = LinearRegression().fit(X, y).predict(X)
     design = np.column_stack([X.toarray(), np.ones(len(y))])

@@ -90,9 +90,9 @@ class RowSummary(NamedTuple):
         means = np.append(moments.x_mean, moments.y_mean)
         with blas_for(data.n_features**2):
             root = _harmless_root(moments) if is_long else None
-        root = root or _root_of_rows(data, means)
+        root, offset = (root, 0 * means) if root else _root_of_rows(data, means)
         n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
-        return cls(int(n_rows), float(moments.weight), data.expansion, means, 0 * means, root)
+        return cls(int(n_rows), float(moments.weight), data.expansion, means, offset, root)
 
     @classmethod
     def of_moments(cls, moments: Moments, n_rows: int, basis: Expansion) -> "RowSummary":
@@ -203,14 +203,21 @@ def _scaled_root(moments: Moments, of_x: np.ndarray, of_y: np.ndarray) -> Root:
     return Root(np.sqrt(moments.weight) * np.hstack([of_x, of_y]), moments.weight * unexplained)
 
 
-def _root_of_rows(data: Dataset, means: np.ndarray) -> Root:
+def _root_of_rows(data: Dataset, means: np.ndarray) -> tuple[Root, np.ndarray]:
+    """Also returns what rounding has left out of `means`, which a constant first column finds."""
+
     def of_block(block: Block) -> Root:
-        rows = np.hstack([block.X, block.Y]) - means
+        rows = np.hstack([np.ones((len(block.X), 1)), block.X, block.Y])
+        rows[:, 1:] -= means
         if block.weights is not None:
             rows *= np.sqrt(block.weights)[:, None]
-        return Root(rows[rows.any(axis=1)], np.zeros(data.n_targets)).triangular()
+        return Root(rows[rows[:, 0] > 0], np.zeros(data.n_targets)).triangular()
 
-    return data.map_blocks(of_block, Root.plus, "factorising", least_rows=4 * data.n_features)
+    root = data.map_blocks(of_block, Root.plus, "factorising", least_rows=4 * data.n_features)
+    if len(root.rows) == 0:
+        return root._replace(rows=root.rows[:, 1:]), 0 * means
+    upper: Array = np.linalg.qr(root.rows, mode="r")
+    return root._replace(rows=upper[1:, 1:]), upper[0, 1:] / upper[0, 0]
 
 
 def _common_basis(heavy: RowSummary, light: RowSummary, share: float) -> Expansion:

@@ -10,6 +10,7 @@ from jaxreg.data.blocks import Block, Kernel
 from jaxreg.data.moments import Moments
 from jaxreg.data.polynomial import Expansion
 from jaxreg.model import Params
+from jaxreg.solvers.exact.dependence import root_of_moments
 from jaxreg.solvers.exact.extended import Pair, power_of_two, product, split
 from jaxreg.solvers.exact.factor import Factor, cholesky, least_norm, pivoted_qr
 from jaxreg.solvers.exact.refinement import refine
@@ -35,11 +36,12 @@ class Factorised(NamedTuple):
     """The penalty is ½‖ridge_root·coef‖²."""
     row_space: Array | None = None
     """Known after QR: coefficients that agree on its rows fit equally well."""
+    is_of_moments: bool = True
 
 
 def solve_tall(problem: Problem, tol: Array) -> Solution:
     if tracing():
-        problem, factor, coef, _, row_space = by_qr(problem)
+        problem, factor, coef, _, row_space, _ = by_qr(problem)
         coef = least_norm(row_space, row_space @ coef, factor.independent)
         return solution_of(problem, coef, rounding_loss(problem, factor, coef), tol, "qr")
     return solve_factorised(problem, factorise(problem), tol)
@@ -101,7 +103,8 @@ def by_qr(problem: Problem) -> Factorised:
     """QR of the rows themselves, which does not square their condition number."""
     data, xp = problem.data, namespace()
     size, noise, root = data.n_features, column_noise(problem), None
-    A, B = compressed_rows(problem)
+    short_cut = None if tracing() else root_of_moments(problem, noise)
+    A, B, condition = short_cut or (*compressed_rows(problem), 0)
     if problem.penalty.l2 is not None:
         root = xp.diag(xp.sqrt(problem.penalty.weights(size)[1])).astype(A.dtype)
         if data.expansion.origin is not None:
@@ -109,27 +112,41 @@ def by_qr(problem: Problem) -> Factorised:
         A, B = xp.vstack([A, root]), xp.vstack([B, xp.zeros((size, B.shape[1]), B.dtype)])
         noise = noise + 32 * xp.linalg.norm(root, axis=0)
     factor, coef, row_space = pivoted_qr(A, B, noise)
-    return Factorised(problem, factor, coef, root, row_space)
+    if short_cut:
+        factor = factor._replace(condition=max(factor.condition, condition))
+    return Factorised(problem, factor, coef, root, row_space, bool(short_cut))
 
 
 def compressed_rows(problem: Problem) -> tuple[Array, Array]:
     """A triangle and its targets, whose squared loss is that of all rows, less a constant."""
     data, xp = problem.data, namespace()
-    size, triangle = data.n_features, Kernel(_triangle, (problem.marginals(),))
+    # The means have rounding of their own, which a constant first column takes out.
+    first, size = int(problem.fit_intercept), data.n_features
+    triangle = Kernel(_triangle_with_constant if first else _triangle, (problem.marginals(),))
 
-    def combine(first: Array, second: Array) -> Array:
-        return xp.linalg.qr(xp.vstack([first, second]), mode="r")[:size]
+    def combine(upper: Array, lower: Array) -> Array:
+        return xp.linalg.qr(xp.vstack([upper, lower]), mode="r")[: first + size]
 
     if tracing():
         rows = triangle(data.block())
     else:
         rows = data.map_blocks(triangle, combine, "factorising", least_rows=4 * size)
+    rows = rows[first : first + size, first:]
+    rows = xp.vstack([rows, xp.zeros((size - len(rows), rows.shape[1]), rows.dtype)])
     return rows[:, :size], rows[:, size:]
 
 
-def _triangle(block: Block, moments: Moments) -> Array:
+def _triangle(block: Block, moments: Moments, *before: Array) -> Array:
     xp = namespace(block.X)
-    return xp.linalg.qr(xp.hstack(moments.centred(block)), mode="r")[: block.X.shape[1]]
+    upper = xp.linalg.qr(xp.hstack([*before, *moments.centred(block)]), mode="r")
+    return upper[: len(before) + block.X.shape[1]]
+
+
+def _triangle_with_constant(block: Block, moments: Moments) -> Array:
+    ones = namespace(block.X).ones_like(block.X[:, :1])
+    return _triangle(
+        block, moments, ones if block.weights is None else block.weights[:, None] ** 0.5
+    )
 
 
 def column_noise(problem: Problem) -> Array:
@@ -144,7 +161,7 @@ def _polish(found: Factorised) -> tuple[Pair, np.ndarray, int]:
     problem, factor, coef = found.problem, found.factor, found.coef
     moments, data = problem.marginals(), problem.data
     start = np.concatenate([problem.intercept(coef.T)[None], coef])
-    needed = factor.condition > HARMLESS_CONDITION or found.row_space is not None
+    needed = factor.condition > HARMLESS_CONDITION or not found.is_of_moments
     # Plain coefficients are differences of centred ones, and so need digits to spare.
     needed |= data.expansion.origin is not None and data.size <= CHEAP_FOR_POLYNOMIALS
     if not needed and data.size <= CHEAP_TO_REFINE:

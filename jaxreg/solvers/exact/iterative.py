@@ -24,6 +24,8 @@ Product = Callable[[np.ndarray], np.ndarray]
 BUDGETS = (1000, 4000, 20_000)
 """Of steps. Where either choice of units may be the quick one, they take turns at these."""
 PRECISION = 1e-13
+MOST_TIES, UNSEEN = 16, 1e-8
+"""How many are looked for one by one, and a share of a probe that counts as nothing."""
 ALIKE = 4
 """Standardising does little for columns whose spreads are within this factor."""
 LAST_RESORT_COPY = 2**26
@@ -72,13 +74,22 @@ class _Answer(NamedTuple):
     """Whether LSQR reached its own precision."""
 
 
+class _Ties(NamedTuple):
+    """The changes of the coefficients that change no fitted value."""
+
+    features: np.ndarray
+    """Those that take part."""
+    directions: np.ndarray | None
+    """Orthonormal columns over those features, unless there are too many."""
+
+
 class _System:
     def __init__(self, A: Columns, l2: np.ndarray) -> None:
         self.A, self.l2, variance = A, l2, A.variance
         self.standard_units = ratio(1, np.sqrt(variance + l2))
         self.penalty_units = _penalty_units(np.sqrt(variance), l2, len(A.root))
-        self.is_independent: dict[int, bool] = {}
-        """What the probe found within each budget, which holds for every target."""
+        self.ties: dict[int, _Ties] = {}
+        """What the probes found within each budget, which holds for every target."""
 
     def solve(self, target: np.ndarray, tol: float, budgets: tuple[int, ...]) -> _Answer:
         zeros = np.zeros_like(self.l2)
@@ -88,43 +99,60 @@ class _System:
             if (found := self._descend(target, zeros, unit, budgets[0], tol**0.5 / 20)).gap <= tol:
                 return found._replace(is_settled=True)
         if self.penalty_units is None:
-            return self._standardised(target, zeros, budgets[-1])
+            return self._standardised(target, zeros, budgets[-1], tol)
         tries: list[_Answer] = []
         for budget in budgets:
             tries.append(found := self._descend(target, zeros, self.penalty_units, budget))
             if not (found.is_settled and found.gap <= tol):
                 start = found.coef if found.is_settled else zeros
-                tries.append(found := self._standardised(target, start, budget))
+                tries.append(found := self._standardised(target, start, budget, tol))
             if found.is_settled:
                 break
         else:
             found = min(tries, key=lambda answer: answer.gap)._replace(is_settled=False)
         return found._replace(steps=sum(answer.steps for answer in tries))
 
-    def _standardised(self, target: np.ndarray, start: np.ndarray, budget: int) -> _Answer:
-        """With no penalty, a second solve finds the shortest step with the same fit."""
+    def _standardised(
+        self, target: np.ndarray, start: np.ndarray, budget: int, tol: float
+    ) -> _Answer:
+        """With no penalty, the step is then shortened as far as the same fit allows."""
         found = self._descend(target, start, self.standard_units, budget)
-        if self.l2.any() or not found.is_settled or self._has_independent_columns(budget):
+        if self.l2.any() or not found.is_settled:
             return found
-        A = self.A
-        mix, steps, condition = _lsqr(
-            A.correlate, A.combine, len(target), found.coef - start, budget
-        )
-        if steps >= budget:
+        if budget not in self.ties:
+            self.ties[budget] = self._probe(budget)
+        (features, directions), steps = self.ties[budget], 0
+        if len(features) == 0:
+            return found
+        coef, step = found.coef.copy(), (found.coef - start)[features]
+        if directions is None:
+            A = self.A.take(features)
+            mix, steps, _ = _lsqr(A.correlate, A.combine, len(target), step, budget)
+            coef[features] = start[features] + A.correlate(mix)
+        else:
+            coef[features] -= directions @ (step @ directions)
+        drift = self.A.combine(coef - found.coef)
+        gap = (found.gap**0.5 + ratio(drift @ drift, target @ target) ** 0.5) ** 2
+        if steps >= budget or gap > max(tol, 4 * found.gap):
             return found._replace(steps=found.steps + steps, is_settled=False)
-        coef = start + A.correlate(mix)
-        return _Answer(coef, self._gap(target, coef, condition), found.steps + steps, True)
+        return _Answer(coef, gap, found.steps + steps, True)
 
-    def _has_independent_columns(self, budget: int) -> bool:
-        """If they are, any coefficients are found again from their fitted values."""
-        unit = self.standard_units
-        if len(self.A.root) < np.count_nonzero(unit):
-            return False
-        if budget not in self.is_independent:
-            probe = unit * np.sin(np.arange(1.0, len(unit) + 1) ** 2)
-            found = self._descend(self.A.combine(probe), 0 * probe, unit, budget).coef
-            self.is_independent[budget] = bool(np.all(abs(found - probe) <= 1e-7 * unit))
-        return self.is_independent[budget]
+    def _probe(self, budget: int) -> _Ties:
+        """Coefficients are found again from their fitted values, except along the ties."""
+        unit, lost = self.standard_units, []
+        varies, size = np.flatnonzero(unit), len(unit)
+        if len(self.A.root) < len(varies):
+            return _Ties(varies, None)
+        for probe in np.random.default_rng(0).standard_normal((MOST_TIES + 1, size)) * (unit > 0):
+            found = self._descend(self.A.combine(unit * probe), 0 * probe, unit, budget)
+            if not found.is_settled:
+                return _Ties(varies, None)
+            lost.append(probe - ratio(found.coef, unit))
+            basis, upper = np.linalg.qr(np.transpose(lost))
+            if abs(upper[-1, -1]) <= UNSEEN * size**0.5:  # This probe lost nothing new.
+                features = np.flatnonzero(np.linalg.norm(basis[:, :-1], axis=1) > UNSEEN)
+                return _Ties(features, np.linalg.qr((unit * basis.T[:-1]).T[features])[0])
+        return _Ties(np.flatnonzero(np.linalg.norm(basis, axis=1) > UNSEEN), None)
 
     def _descend(
         self, target: Array, start: Array, unit: Array, budget: int, precision: float = PRECISION

@@ -9,7 +9,7 @@ import numpy as np
 from jaxreg._arrays import Array, tracing
 from jaxreg._checks import check_count, check_range
 from jaxreg._progress import progress
-from jaxreg.data.dataset import Dataset
+from jaxreg.data.dataset import FEW_FEATURES, Dataset
 from jaxreg.losses import constant_curvature, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
@@ -52,7 +52,9 @@ class Exact(Solver):
         if not _is_smooth(problem):
             return _solution(*self._fit(problem, alphas, None, slice(None)))
         data = problem.data
-        if not tracing() and len(alphas) > 2 and alphas.min() > 0 and problem.terms().l2.any():
+        # A large spectrum takes as long as a dozen factors.
+        is_long = len(alphas) > (2 if min(data.n_rows, data.n_features) <= FEW_FEATURES else 10)
+        if not tracing() and is_long and alphas.min() > 0 and problem.terms().l2.any():
             is_small = data.suits_moments if data.is_tall else has_kernel(data)
             if is_small and (solution := ridge_path(problem, alphas, self.tol)).converged.all():
                 return solution
