@@ -66,7 +66,7 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, cells: Sequence[Dataset], solution: Solution) -> "Totals | None":
         design, rank = solution.design, None
-        if solution.history is not None and solution.solver != "bgd":
+        if solution.solver == "lsqr" or (solution.history is not None and solution.solver != "bgd"):
             return None
         if design is not None and design.condition > CARRIED_CONDITION:
             rank = design.rank

@@ -19,6 +19,8 @@ from jaxreg.solvers.solution import CentredPolynomial, Design, Solution, Status,
 
 REFINABLE_CONDITION = 1e11
 """Up to here, a Cholesky factor of the Gram matrix is good enough to refine with."""
+SPARSE_CONDITION = 4e14
+"""The same for sparse data, once it is divided by the number of rows."""
 HARMLESS_CONDITION = 1e5
 """Up to here, it gives 11 digits of the largest standardised coefficient unaided."""
 FLAWLESS_CONDITION = 1e3
@@ -37,6 +39,7 @@ class Factorised(NamedTuple):
     row_space: Array | None = None
     """Known after QR: coefficients that agree on its rows fit equally well."""
     is_of_moments: bool = True
+    """Whether the factor comes from the Gram matrix, and not from a QR of the rows."""
 
 
 def solve_tall(problem: Problem, tol: Array) -> Solution:
@@ -75,7 +78,9 @@ def factorise(problem: Problem) -> Factorised:
     # A penalty is diagonal in plain powers, and often makes them well conditioned too.
     is_ridge = problem.penalty.l2 is not None and np.count_nonzero(problem.penalty.l2)
     attempt = problem if is_ridge else in_centred_powers(problem)
-    found = by_cholesky(attempt, REFINABLE_CONDITION)
+    # Sparse products are added one by one, so their rounding can grow as the rows do.
+    of_sums = SPARSE_CONDITION / problem.data.n_rows if problem.data.is_sparse else np.inf
+    found = by_cholesky(attempt, min(REFINABLE_CONDITION, of_sums))
     return found or by_qr(in_centred_powers(problem) if is_ridge else attempt)
 
 
@@ -103,7 +108,9 @@ def by_qr(problem: Problem) -> Factorised:
     """QR of the rows themselves, which does not square their condition number."""
     data, xp = problem.data, namespace()
     size, noise, root = data.n_features, column_noise(problem), None
-    short_cut = None if tracing() else root_of_moments(problem, noise)
+    # A penalty that is too weak for Cholesky would magnify any rounding in the relations.
+    is_plain = not tracing() and problem.penalty.l2 is None
+    short_cut = root_of_moments(problem, noise) if is_plain else None
     A, B, condition = short_cut or (*compressed_rows(problem), 0)
     if problem.penalty.l2 is not None:
         root = xp.diag(xp.sqrt(problem.penalty.weights(size)[1])).astype(A.dtype)

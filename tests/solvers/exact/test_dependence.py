@@ -76,3 +76,5 @@ def test_lsqr_shortens_its_answer_beside_columns_in_other_units(monkeypatch, n_c
     coef = shortest(scipy.sparse.hstack([numbers, X]), y)[0]
     assert model.solver_ == "lsqr"
     assert_allclose(model.coef_ * np.r_[units, np.ones(X.shape[1])], coef, atol=1e-7)
+    with pytest.raises(ValueError, match="kept no summary"):
+        model.partial_fit(np.ones((1, X.shape[1] + 2)), [0])
