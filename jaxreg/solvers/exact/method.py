@@ -9,7 +9,7 @@ import numpy as np
 from jaxreg._arrays import Array, tracing
 from jaxreg._checks import check_count, check_range
 from jaxreg._progress import progress
-from jaxreg.data.dataset import FEW_FEATURES, Dataset
+from jaxreg.data.dataset import Dataset
 from jaxreg.losses import constant_curvature, half_squared_error
 from jaxreg.model import Params
 from jaxreg.penalties import Penalty
@@ -53,7 +53,7 @@ class Exact(Solver):
             return _solution(*self._fit(problem, alphas, None, slice(None)))
         data = problem.data
         # A large spectrum takes as long as a dozen factors.
-        is_long = len(alphas) > (2 if min(data.n_rows, data.n_features) <= FEW_FEATURES else 10)
+        is_long = len(alphas) > (10 if data.is_tall and not data.has_few_features else 2)
         if not tracing() and is_long and alphas.min() > 0 and problem.terms().l2.any():
             is_small = data.suits_moments if data.is_tall else has_kernel(data)
             if is_small and (solution := ridge_path(problem, alphas, self.tol)).converged.all():
