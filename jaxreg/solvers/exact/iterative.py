@@ -16,6 +16,7 @@ from jaxreg.data.columns import Columns
 from jaxreg.data.threads import single_threaded_blas
 from jaxreg.model import Params
 from jaxreg.solvers.exact.factor import LAST_RESORT_WORK
+from jaxreg.solvers.exact.qr import qr_with_pivots
 from jaxreg.solvers.problem import DEFAULT_TOL, Problem
 from jaxreg.solvers.solution import Solution, Status, judge
 
@@ -80,7 +81,7 @@ class _Ties(NamedTuple):
     features: np.ndarray
     """Those that take part."""
     directions: np.ndarray | None
-    """Orthonormal columns over those features, unless there are too many."""
+    """Orthonormal columns over those features, if those could be found."""
 
 
 class _System:
@@ -151,7 +152,7 @@ class _System:
             basis, upper = np.linalg.qr(np.transpose(lost))
             if abs(upper[-1, -1]) <= UNSEEN * size**0.5:  # This probe lost nothing new.
                 features = np.flatnonzero(np.linalg.norm(basis[:, :-1], axis=1) > UNSEEN)
-                return _Ties(features, np.linalg.qr((unit * basis.T[:-1]).T[features])[0])
+                return _Ties(features, _in_units(basis[features, :-1], unit[features]))
         return _Ties(np.flatnonzero(np.linalg.norm(basis, axis=1) > UNSEEN), None)
 
     def _descend(
@@ -187,6 +188,26 @@ class _System:
         # LSQR's condition number stands in for the least curvature, where no penalty bounds it.
         excess = pull**2 @ (1 / l2 if l2.all() else (condition * self.standard_units) ** 2)
         return ratio(min(excess, residual @ residual + l2 @ coef**2), target @ target)
+
+
+def _in_units(basis: np.ndarray, unit: np.ndarray) -> np.ndarray | None:
+    """Standardised ties as orthonormal columns in these units, or `None` if digits would be lost.
+
+    Units can magnify rounding without limit, so ties that share no feature are kept exactly apart.
+    """
+    if basis.size == 0:
+        return basis
+    leading = qr_with_pivots(basis.T)[2][: basis.shape[1]]
+    apart = np.linalg.solve(basis[leading].T, basis.T)
+    ties = apart * (abs(apart) > UNSEEN) * unit
+    for index, tie in enumerate(ties):
+        length, earlier = np.linalg.norm(tie), ties[:index]
+        for _ in range(2):
+            tie -= earlier @ tie @ earlier
+        if (left := np.linalg.norm(tie)) < UNSEEN**0.5 * length:
+            return None
+        tie /= left
+    return ties.T
 
 
 def _penalty_units(spread: np.ndarray, l2: np.ndarray, n_rows: int) -> np.ndarray | None:

@@ -78,3 +78,18 @@ def test_lsqr_shortens_its_answer_beside_columns_in_other_units(monkeypatch, n_c
     assert_allclose(model.coef_ * np.r_[units, np.ones(X.shape[1])], coef, atol=1e-7)
     with pytest.raises(ValueError, match="kept no summary"):
         model.partial_fit(np.ones((1, X.shape[1] + 2)), [0])
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e5, 1e9])
+def test_lsqr_keeps_ties_in_unlike_units_apart(monkeypatch, unit):
+    monkeypatch.setattr("jaxreg.solvers.exact.method.DENSE_WORK", 0)
+    X, y = categories(5000, (2, 300))
+    numbers = np.random.default_rng(1).normal(size=(5000, 2))
+    y, multiples = y + numbers.sum(axis=1), np.outer([unit, 1 / unit], [1, 2])
+    twins = (numbers[:, :, None] * multiples).reshape(-1, 4)
+    model = LinearRegression().fit(scipy.sparse.hstack([twins, X], format="csr"), y)
+    coef = shortest(scipy.sparse.hstack([numbers, X]), y)[0]
+    assert model.solver_ == "lsqr"
+    shares = multiples / (multiples**2).sum(axis=1, keepdims=True)
+    assert_allclose(model.coef_[:4], (coef[:2, None] * shares).ravel(), rtol=1e-7)
+    assert_allclose(model.coef_[4:], coef[2:], atol=1e-7)
